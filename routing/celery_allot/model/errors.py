@@ -1,0 +1,29 @@
+"""The errors users see. Each carries one message, so it survives any result serializer."""
+
+
+class AllotError(Exception):
+    """The base of every error that celery-allot raises."""
+
+
+class ConfigError(AllotError):
+    """A setting, flag, option or amount is not valid."""
+
+
+class UnknownLabel(ConfigError):
+    """A label is used that was never declared."""
+
+
+class Unschedulable(AllotError):
+    """A request can never be granted, or was not granted in the time allowed."""
+
+
+class LeaseLost(AllotError):
+    """A task was stopped, or vanished, before it reached an outcome of its own."""
+
+
+class OutOfMemory(AllotError):
+    """A task outgrew its memory and may not ask for more."""
+
+
+class LedgerUnavailable(AllotError):
+    """Redis cannot be reached, or refuses the call for now."""
