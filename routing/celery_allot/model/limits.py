@@ -1,0 +1,90 @@
+"""The values that limits take: an amount or ids for a quota, and starts a period for a rate."""
+
+import math
+import re
+from collections.abc import Sequence
+from fractions import Fraction
+
+from celery_allot.model.amounts import LIMIT, UNIT, parse_amount
+from celery_allot.model.errors import ConfigError
+from celery_allot.model.labels import CONTROL, SLOTS, Label, Quota
+from celery_allot.model.wording import show
+
+IDS = "ids:"
+MAX_IDS = 4096
+
+_NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9})?"
+_RATE = re.compile(rf"({_NUMBER})\s*(?:/|per)\s*({_NUMBER})?\s*([a-z]+)")
+_MICROSECONDS = {
+    spelling: length
+    for spellings, length in {
+        "ms": 10**3,
+        "s sec secs second seconds": 10**6,
+        "m min mins minute minutes": 60 * 10**6,
+        "h hr hrs hour hours": 3600 * 10**6,
+        "d day days": 86400 * 10**6,
+    }.items()
+    for spelling in spellings.split()
+}
+
+
+def read_quota(label: Label, value: object, what: str) -> tuple[Quota, bool]:
+    """The quota, and whether it is a size."""
+    if not label.host_bound:
+        raise ConfigError(
+            f"{what}: {show(label.name)} is not host-bound, so a host has no quota of it. "
+            "Give it a per_host in allot_labels (0: only hosts that are given a quota)."
+        )
+    if isinstance(value, str) and value.strip().lower().startswith(IDS):
+        listed = value.strip()[len(IDS) :]
+        value = listed.split(",") if listed else []
+    if isinstance(value, list | tuple | range):
+        if label.size or label.name == SLOTS:
+            raise ConfigError(f"{what} is a list of ids, but this label has none. Write an amount.")
+        return _read_ids(value, what), False
+    units, size = parse_amount(value, size=label.size, what=what)
+    if label.name in ("gpu", SLOTS) and units % UNIT:
+        raise ConfigError(f"{what} is {show(value)}, but a host has a whole number of these.")
+    if label.name == "gpu" and units > MAX_IDS * UNIT:
+        raise ConfigError(f"{what} is {show(value)}, but a host can have {MAX_IDS} at most.")
+    return units, size
+
+
+def read_rate(value: object, what: str) -> tuple[int, int]:
+    """Starts, and their period in microseconds."""
+    match = _RATE.fullmatch(value.strip().lower()) if isinstance(value, str) else None
+    if match is None or match[3] not in _MICROSECONDS:
+        raise ConfigError(
+            f"{what} is {show(value)}, which is not a rate. "
+            "Write starts and a period, such as '20/s', '20/m', '20/h', '20/d' or '5/10s'."
+        )
+    asked, length = Fraction(match[1]), Fraction(match[2] or 1) * _MICROSECONDS[match[3]]
+    if not asked or not length:
+        raise ConfigError(
+            f"{what} is {show(value)}, but a rate has no 0. To pause the label, set its total to 0."
+        )
+    # Starts are whole, so 0.5/s is one start in 2 s.
+    starts = max(1, math.floor(asked))
+    period = math.ceil(length * starts / asked)
+    if period >= LIMIT:
+        raise ConfigError(
+            f"{what} is {show(value)}, whose period is too long. Write a shorter one."
+        )
+    return starts, period
+
+
+def _read_ids(values: Sequence[object], what: str) -> tuple[str, ...]:
+    if len(values) > MAX_IDS:
+        raise ConfigError(f"{what} has {len(values)} ids, but the limit is {MAX_IDS}.")
+    ids: dict[str, None] = {}
+    for value in values:
+        text = str(value).strip() if isinstance(value, str) or type(value) is int else ""
+        if not text or "," in text or CONTROL.search(text):
+            raise ConfigError(
+                f"{what} has the id {show(value)}. Write each id as a whole number, or as text "
+                "with no comma and no control character."
+            )
+        if text in ids:
+            raise ConfigError(f"{what} has the id {show(text)} twice. List each id once.")
+        ids[text] = None
+    return tuple(ids)

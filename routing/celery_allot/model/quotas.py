@@ -1,0 +1,100 @@
+"""One host's quotas, from its flags, the settings and what it detected."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from celery_allot.model.amounts import UNIT, format_amount
+from celery_allot.model.errors import ConfigError
+from celery_allot.model.host_patterns import matching
+from celery_allot.model.labels import SLOTS, Quota, check_name, family, find_label
+from celery_allot.model.limits import IDS, read_quota
+from celery_allot.model.settings import Settings
+from celery_allot.model.wording import show
+
+
+@dataclass(frozen=True)
+class HostQuotas:
+    amounts: Mapping[str, Quota]
+    sizes: frozenset[str]
+    """The labels whose amounts are bytes."""
+
+
+def parse_quota(settings: Settings, label: str, value: object) -> tuple[Quota, bool]:
+    """A host's quota of a label, and whether it is a size."""
+    what = f"The quota of {show(label)}"
+    return read_quota(settings.label(check_name(label, what)), value, what)
+
+
+def parse_quota_flags(settings: Settings, flags: Sequence[str]) -> HostQuotas:
+    """Only what the `--quota LABEL=AMOUNT` flags say. A count of `gpu` is still a count."""
+    amounts: dict[str, Quota] = {}
+    sizes = set()
+    for flag in flags:
+        what = f"--quota {show(flag)}"
+        if "=" not in flag:
+            raise ConfigError(
+                f"{what} has no amount. Write LABEL=AMOUNT, such as cpu=8 or gpu=ids:0,1."
+            )
+        written, value = _split(flag)
+        name = check_name(written.strip(), what)
+        label = find_label(settings.labels, name, what)
+        quota, size = read_quota(label, value, f"--quota {show(name)}")
+        if amounts.setdefault(name, quota) != quota:
+            raise ConfigError(f"--quota gives {show(name)} two different amounts. Keep one.")
+        if size:
+            sizes.add(name)
+    return HostQuotas(amounts, frozenset(sizes))
+
+
+def host_quotas(
+    settings: Settings, host: str, flags: Sequence[str], detected: Mapping[str, Quota]
+) -> HostQuotas:
+    """Every host-bound label's quota on this host. `slots` is there only if it was given."""
+    flagged = parse_quota_flags(settings, flags)
+    given: dict[str, Quota] = {}
+    for pattern in reversed(matching(settings.hosts, host)):
+        given |= settings.hosts[pattern]
+    given |= flagged.amounts
+
+    amounts: dict[str, Quota] = {}
+    for name, label in settings.labels.items():
+        if label.inherits_quota and family(name) in given:
+            amounts[name] = given[family(name)]
+        elif label.per_host is not None:
+            amounts[name] = label.per_host
+        elif label.host_bound and name != SLOTS:
+            amounts[name] = detected.get(name, 0)
+    amounts |= given
+    amounts["gpu"] = _gpu_ids(amounts["gpu"], detected.get("gpu", ()), host)
+
+    sized = {family(name) for name in flagged.sizes}
+    sizes = (name for name in amounts if settings.label(name).size or family(name) in sized)
+    return HostQuotas(amounts, frozenset(sizes))
+
+
+def format_quota(quota: Quota, size: bool) -> str:
+    """The quota as `--quota` takes it."""
+    return format_amount(quota, size) if isinstance(quota, int) else IDS + ",".join(quota)
+
+
+def _split(flag: str) -> tuple[str, str]:
+    name, _, value = flag.partition("=")
+    if ":" not in name:
+        return name, value
+    # A key may hold "=", and so may an id.
+    cut = flag.find("=" + IDS) if "=" + IDS in flag else flag.rfind("=")
+    return flag[:cut], flag[cut + 1 :]
+
+
+def _gpu_ids(quota: Quota, detected: Quota, host: str) -> tuple[str, ...]:
+    if not isinstance(quota, int):
+        return quota
+    count = quota // UNIT
+    if isinstance(detected, int) or not detected:
+        return tuple(map(str, range(count)))
+    if count > len(detected):
+        raise ConfigError(
+            f"{host} is given {count} gpu, but its worker sees {len(detected)} "
+            f"({', '.join(detected)}). Lower the quota, or name the devices: --quota gpu=ids:0,1"
+        )
+    return detected[:count]

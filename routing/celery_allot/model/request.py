@@ -1,0 +1,231 @@
+"""What one call asks for, from its task's options and its own."""
+
+from collections.abc import Callable, Collection, Mapping, Set
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from celery_allot.model.amounts import UNIT, format_amount, parse_amount
+from celery_allot.model.declarations import read_table
+from celery_allot.model.errors import ConfigError
+from celery_allot.model.host_patterns import check_pattern
+from celery_allot.model.labels import ONE_PER_HOST, SLOTS, find_label, storable
+from celery_allot.model.settings import Settings
+from celery_allot.model.templates import Template, parse_template
+from celery_allot.model.wording import show
+
+OPTION_NAMES = ("resources", "one_per_host", "on_host", "memory_up_to", "within")
+# A host is what follows the "@" of a worker's name, so none starts with one.
+SAME_HOST = "@same_host"
+MAX_LABELS = 64
+
+_ONE_PER_HOST_PREFIX = ONE_PER_HOST.removesuffix("*")
+
+_Options = Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Request:
+    needs: Mapping[str, int] = field(default_factory=dict)
+    """Units of each label, with keys filled in. Never `slots`."""
+    sizes: frozenset[str] = frozenset()
+    on_host: str | None = None
+    memory_up_to: int | None = None
+
+    @property
+    def placed(self) -> bool:
+        return bool(self.needs) or self.on_host is not None
+
+
+class _Ask(NamedTuple):
+    template: Template
+    value: object
+
+
+def build_request(
+    settings: Settings,
+    task_name: str,
+    declared: _Options,
+    call: _Options,
+    arguments: Callable[[], Mapping[str, object]],
+) -> Request:
+    """A call's request. `arguments` is called once at most, and only to fill in a key."""
+    own = _resources(call, task_name)
+    asks = _asks({**_resources(declared, task_name), **own}, task_name)
+    bound: Mapping[str, object] | None = None
+
+    def fill(template: Template) -> str:
+        nonlocal bound
+        if bound is None:
+            bound = arguments()
+        return template.fill(bound, task_name)
+
+    needs, sizes = _add_up(settings, asks, fill, task_name, final=own)
+    return _request(task_name, declared, call, needs, sizes)
+
+
+def check_declared(
+    settings: Settings, task_name: str, declared: _Options, parameters: Collection[str] | None
+) -> Request:
+    """A task's request without a call: each template stands as its family."""
+
+    def fill(template: Template) -> str:
+        if parameters is not None:
+            template.check(parameters, task_name)
+        return template.label
+
+    asks = _asks(_resources(declared, task_name), task_name)
+    request = _request(task_name, declared, {}, *_add_up(settings, asks, fill, task_name))
+    if (
+        request.memory_up_to
+        and _ceiling(declared["memory_up_to"], task_name) < request.memory_up_to
+    ):
+        raise ConfigError(
+            f"{task_name}: memory_up_to is {show(declared['memory_up_to'])}, below its memory of "
+            f"{format_amount(request.needs['memory'], True)}. Raise it, or leave it out."
+        )
+    return request
+
+
+def parse_bundle(settings: Settings, bundle: object, what: str) -> Request:
+    """One bundle of a reservation."""
+
+    def fill(template: Template) -> str:
+        raise ConfigError(
+            f"{what}: {show(template.written)} is a template, but a bundle has no arguments. "
+            "Write the key itself."
+        )
+
+    asks = _asks(read_table(bundle, what, "{'cpu': 2}"), what)
+    needs, sizes = _add_up(settings, asks, fill, what)
+    if not needs:
+        raise ConfigError(f"{what} asks for nothing. Give it an amount, such as {{'cpu': 2}}.")
+    return _request(what, {}, {}, needs, sizes)
+
+
+def is_templated(declared: _Options) -> bool:
+    """Whether the request depends on a call's arguments."""
+    resources = declared.get("resources")
+    return isinstance(resources, Mapping) and any(
+        "{" in name.replace("{{", "") for name in resources if isinstance(name, str)
+    )
+
+
+def describe_needs(needs: Mapping[str, int], sizes: Collection[str]) -> str:
+    """Such as "2 cpu, 4GB memory"."""
+    parts = [
+        f"a host that runs no other {label.removeprefix(_ONE_PER_HOST_PREFIX)}"
+        if label.startswith(_ONE_PER_HOST_PREFIX)
+        else f"{format_amount(units, label in sizes)} {label}"
+        for label, units in needs.items()
+    ]
+    return ", ".join(parts) or "no labels"
+
+
+def _resources(options: _Options, what: str) -> Mapping[object, object]:
+    resources = options.get("resources")
+    return {} if resources is None else read_table(resources, f"{what}: resources", "{'cpu': 2}")
+
+
+def _asks(resources: Mapping[object, object], what: str) -> list[_Ask]:
+    # Each of a task's labels may be dropped and replaced. The exact count is checked later.
+    if len(resources) > 2 * MAX_LABELS:
+        raise _too_many(len(resources), what)
+    return [_Ask(parse_template(name, what), value) for name, value in resources.items()]
+
+
+def _add_up(
+    settings: Settings,
+    asks: list[_Ask],
+    fill: Callable[[Template], str],
+    what: str,
+    final: Collection[object] = (),
+) -> tuple[dict[str, int], set[str]]:
+    """Units of each label, and the sizes. A plain label in `final` replaces what templates gave."""
+    needs: dict[str, int] = {}
+    replaced: dict[str, int] = {}
+    sizes = set()
+    for template, value in asks:
+        name = template.label
+        if name == SLOTS:
+            raise ConfigError(
+                f"{what} asks for slots, but each placed task takes exactly one by itself. "
+                "Ask for cpu, or for a label of your own."
+            )
+        if template.fields:
+            if not parse_amount(value, size=_kind(settings, name), what=f"{what}: {name}").units:
+                find_label(settings.labels, name, what)
+                continue
+            name = fill(template)
+        label = find_label(settings.labels, name, what)
+        units, size = parse_amount(value, size=label.size, what=f"{what}: {label.name}")
+        if units > UNIT and units % UNIT and (name == "gpu" or isinstance(label.per_host, tuple)):
+            raise ConfigError(
+                f"{what} asks for {format_amount(units, False)} {label.name}, but a fraction must "
+                "fit on one device. Ask for a whole number, or for less than 1."
+            )
+        if size:
+            sizes.add(name)
+        if not template.fields and template.written in final:
+            replaced[name] = units
+        needs[name] = needs.get(name, 0) + units
+    return {name: units for name, units in (needs | replaced).items() if units}, sizes
+
+
+def _kind(settings: Settings, name: str) -> bool | None:
+    label = settings.labels.get(name)
+    return label.size if label else None
+
+
+def _request(
+    what: str, declared: _Options, call: _Options, needs: dict[str, int], sizes: Set[str]
+) -> Request:
+    one_per_host = _option("one_per_host", declared, call)
+    if one_per_host is not None:
+        shared = what if one_per_host is True else one_per_host
+        if not isinstance(shared, str) or not shared:
+            raise ConfigError(
+                f"{what}: one_per_host is {show(shared)}. Write True, False, or a name that "
+                "several tasks share. For more than one on a host, use a label with per_host."
+            )
+        needs[storable(_ONE_PER_HOST_PREFIX + shared, what)] = UNIT
+    if len(needs) > MAX_LABELS:
+        raise _too_many(len(needs), what)
+
+    on_host = _option("on_host", declared, call)
+    if on_host is not None and on_host != SAME_HOST:
+        check_pattern(on_host, f"{what}: on_host")
+    assert on_host is None or isinstance(on_host, str)
+
+    up_to = _memory_up_to(what, declared, call, needs.get("memory"))
+    return Request(needs, frozenset(sizes & needs.keys()), on_host, up_to)
+
+
+def _option(name: str, declared: _Options, call: _Options) -> object:
+    """The call's value, or else the task's. False switches an option off."""
+    value = call.get(name)
+    if value is None:
+        value = declared.get(name)
+    return None if value is False else value
+
+
+def _memory_up_to(what: str, declared: _Options, call: _Options, memory: int | None) -> int | None:
+    value = _option("memory_up_to", declared, call)
+    if value is None or not (ceiling := _ceiling(value, what)):
+        return None
+    if memory:
+        return max(ceiling, memory)
+    if call.get("memory_up_to") is None and "memory" in _resources(call, what):
+        return None  # the call dropped memory, and the task's ceiling goes with it
+    raise ConfigError(
+        f"{what} has memory_up_to, but no memory to start from. Add resources={{'memory': '1GB'}}."
+    )
+
+
+def _ceiling(value: object, what: str) -> int:
+    return parse_amount(value, size=True, what=f"{what}: memory_up_to").units
+
+
+def _too_many(count: int, what: str) -> ConfigError:
+    return ConfigError(
+        f"{what} asks for {count} labels, but the limit is {MAX_LABELS}. Ask for fewer."
+    )

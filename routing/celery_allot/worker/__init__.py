@@ -1,0 +1,1 @@
+"""What runs on a host: its consumer, heartbeat, guard and detection."""
