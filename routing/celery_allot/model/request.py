@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from celery_allot.model.amounts import UNIT, format_amount, parse_amount
+from celery_allot.model.amounts import LIMIT, UNIT, format_amount, parse_amount
 from celery_allot.model.declarations import read_table
 from celery_allot.model.errors import ConfigError
 from celery_allot.model.host_patterns import check_pattern
@@ -168,6 +168,10 @@ def _add_up(
         if not template.fields and template.written in final:
             replaced[name] = units
         needs[name] = needs.get(name, 0) + units
+        if needs[name] >= LIMIT:
+            raise ConfigError(
+                f"{what}: its amounts of {show(name)} add up to too much. Ask for less."
+            )
     return {name: units for name, units in (needs | replaced).items() if units}, sizes
 
 

@@ -43,6 +43,8 @@ def _load(file: str) -> dict[str, object]:
         ) from None
     except UnicodeDecodeError:
         raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    if not text.strip():  # what a failed copy leaves; read as valid, it would lift limits unseen
+        raise ConfigError(f"{file} is empty. {_SHAPE} To declare nothing, write [labels].")
     try:
         return tomllib.loads(text)
     except ValueError as error:
@@ -96,8 +98,8 @@ def _labels(file: str, section: Mapping[str, object]) -> LabelEntries:
 def _hosts(file: str, section: Mapping[str, object], known: Collection[str]) -> HostEntries:
     entries: HostEntries = {}
     for keys, value in _leaves(section):
-        if value == {}:
-            continue
+        if value == {} and (len(keys) == 1 or keys[-1] not in known):
+            continue  # a host with no quotas
         where = f"{file}: hosts.{'.'.join(keys)}"
         readings = [(".".join(keys[:cut]), ".".join(keys[cut:])) for cut in range(1, len(keys))]
         valid = [(host, name) for host, name in readings if name in known or family(name) in known]
