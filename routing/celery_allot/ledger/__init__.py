@@ -1,0 +1,1 @@
+"""The semaphore service: Lua transitions on Redis, and read-only views. No Celery."""

@@ -1,0 +1,179 @@
+"""Talks to Redis: runs scripts and commands, retries what is safe, and turns faults into errors."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import redis
+from redis import exceptions
+
+from celery_allot.ledger.address import Address
+from celery_allot.ledger.codec import pack
+from celery_allot.ledger.keys import FORMAT, Keys
+from celery_allot.ledger.scripts import script
+from celery_allot.model.errors import AllotError, ConfigError, LedgerUnavailable
+
+T = TypeVar("T")
+Command = Sequence[str | bytes | int | float]
+# redis-py's connection classes are not typed.
+Connection = Any
+
+_PASSING = ("BUSY", "LOADING", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY", "UNBLOCKED")
+
+
+class Client:
+    """Safe to share between threads, and across a fork."""
+
+    def __init__(
+        self, address: Address, prefix: str, timeout: float = 2.0, patience: float = 2.0
+    ) -> None:
+        """One try waits `timeout`. No new try starts after `patience`."""
+        self.address = address
+        self.keys = Keys(prefix)
+        self.server: dict[str, str] = {}
+        """INFO, as of the latest connection."""
+        self.answered = 0.0
+        self._timeout = timeout
+        self._patience = patience
+        self._meta = self.keys("meta")
+        self._pool: redis.ConnectionPool | None = None
+        self._idle: list[Connection] = []
+        self._pid = os.getpid()
+
+    def run(self, name: str, arguments: object, *rest: bytes) -> bytes:
+        """Every script is safe to run twice, so a lost reply is simply asked for again."""
+        packed = pack(arguments)
+        return self._use(lambda connection: self._evaluate(connection, name, packed, *rest))
+
+    def command(self, *command: str | bytes | int | float) -> Any:
+        """The raw reply to one command that is safe to repeat."""
+        return self.commands([command])[0]
+
+    def commands(self, commands: Sequence[Command]) -> list[Any]:
+        """The raw replies to several commands, sent in one round trip."""
+
+        def send(connection: Connection) -> list[Any]:
+            connection.send_packed_command(connection.pack_commands(commands))
+            return [connection.read_response() for _ in commands]
+
+        return self._use(send) if commands else []
+
+    def connect(self) -> Connection:
+        """A connection for the caller to keep."""
+        try:
+            return self._open()
+        except (exceptions.RedisError, OSError) as error:
+            raise self._explain(error) from None
+
+    def close(self) -> None:
+        idle, self._idle = self._idle, []
+        for connection in idle:
+            connection.disconnect()
+
+    def _use(self, action: Callable[[Connection], T]) -> T:
+        if self._pid != os.getpid():
+            self._pid, self._pool, self._idle = os.getpid(), None, []
+        give_up = time.monotonic() + self._patience
+        while True:
+            connection = None
+            try:
+                try:
+                    connection = self._idle.pop()
+                except IndexError:
+                    connection = self._open()
+                result = action(connection)
+            except BaseException as error:
+                # Its reply may still come, and must not be taken for that of the next call.
+                if connection is not None:
+                    connection.disconnect()
+                if not isinstance(error, exceptions.RedisError | OSError):
+                    raise
+                self.close()
+                problem = self._explain(error)
+                if not _may_pass(error) or time.monotonic() >= give_up:
+                    raise problem from None
+                if connection is None or isinstance(error, exceptions.ResponseError):
+                    time.sleep(0.1)
+            else:
+                self._idle.append(connection)
+                self.answered = time.monotonic()
+                return result
+
+    def _open(self) -> Connection:
+        if self._pool is None:
+            self._pool = self.address.pool(self._timeout)
+        connection: Connection = self._pool.connection_class(**self._pool.connection_kwargs)
+        try:
+            connection.connect()
+            connection.send_command("INFO")
+            lines = connection.read_response().decode(errors="replace").splitlines()
+            self.server = dict(line.split(":", 1) for line in lines if ":" in line)
+            self._check_server()
+            self._evaluate(connection, "greet", pack({"run": self.server["run_id"]}))
+        except BaseException:
+            connection.disconnect()
+            raise
+        return connection
+
+    def _check_server(self) -> None:
+        if self.server.get("cluster_enabled") == "1":
+            raise ConfigError(
+                f"{self.address} is a Redis Cluster, but a grant changes many keys in one step. "
+                "Point allot_url at a single Redis, or at Sentinel."
+            )
+        if int(self.server["redis_version"].split(".")[0]) < 7:
+            raise ConfigError(
+                f"{self.address} runs Redis {self.server['redis_version']}, but the ledger needs "
+                "Redis 7 or later, or Valkey."
+            )
+
+    def _evaluate(self, connection: Connection, name: str, *arguments: bytes) -> bytes:
+        source, sha = script(name)
+        try:
+            connection.send_command("EVALSHA", sha, 1, self._meta, *arguments)
+            reply: bytes = connection.read_response()
+        except exceptions.NoScriptError:
+            connection.send_command("EVAL", source, 1, self._meta, *arguments)
+            reply = connection.read_response()
+        return reply
+
+    def _explain(self, error: Exception) -> AllotError:
+        where, text = f"The ledger's Redis at {self.address}", str(error)
+        if text.startswith("ALLOTFORMAT"):
+            return ConfigError(
+                f"{where} holds a ledger of format {text.split()[1]}, but this release reads "
+                f"format {FORMAT}. Upgrade celery-allot here, or use another allot_namespace."
+            )
+        if isinstance(error, exceptions.AuthenticationError):
+            return ConfigError(f"{where} refused the user name or password. Check its URL.")
+        if (
+            isinstance(error, exceptions.NoPermissionError)
+            or "ACL" in text
+            or "can't access" in text
+        ):
+            return ConfigError(
+                f"{where} refused a command: {text}. Its user needs the keys "
+                f"~{self.keys.prefix}* and +@all -@dangerous +info."
+            )
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return LedgerUnavailable(
+                f"{where} is out of memory, so nothing was submitted. Running work goes on. "
+                "Raise its maxmemory, or wait for the backlog to shrink."
+            )
+        if _may_pass(error):
+            return LedgerUnavailable(f"{where} is not available: {text}")
+        return AllotError(f"{where} answered with an error: {text}")
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, exceptions.AuthenticationError):
+        return False
+    passing = (
+        exceptions.ConnectionError,
+        exceptions.TimeoutError,
+        exceptions.ReadOnlyError,
+        exceptions.MasterDownError,
+        OSError,
+    )
+    return isinstance(error, passing) or str(error).startswith(_PASSING)

@@ -1,0 +1,51 @@
+"""The map of every key. Each name follows the prefix `<global_keyprefix><allot_namespace>:`.
+
+Records are MessagePack. Lua cannot tell an empty map from an empty list, so both read as [].
+
+meta             hash    format: the version; state: counters and clocks of the whole ledger
+tasks            hash    submission -> task, gang, reservation or bundle, with its lease if any
+messages         hash    submission -> the Celery message
+ids              hash    Celery task id -> its latest submission
+done:<sub>       string  tombstone of an ended submission; expires
+groups           set     the submissions that are gangs or reservations
+forming          hash    gang -> the members sent so far
+lines            hash    line -> its shape, head, order, room and hold-back
+line:<line>      zset    submission -> place
+borrowers:<sub>  set     the lines that would draw on this lender
+room:<room>      zset    blocked line -> order
+sizes:<room>     zset    blocked line -> amount of the room's sizing label
+index:<name>     zset    room -> order of its oldest line; for a label, `@<host>` or `any`
+wakes            zset    places still to be looked at
+timers           zset    kind and id -> when it is due
+labels           hash    label -> spec, as workers declare it, and live, a cap set live
+usage            hash    label in use -> used over all hosts, last order granted, hold-back
+rate:<label>     zset    token -> when that start began
+hosts            hash    host -> quotas, use, workers, state and hold-back
+names            zset    every known host, by name
+free:<label>     zset    open host -> free amount; for `slots`, its load
+quotas           hash    host -> quotas set live; '' -> those set for patterns
+drained          set     hosts that take no new grants
+workers          hash    worker -> what it offers, and its last call
+profiles         hash    digest -> labels declared, and how many workers share it
+knows:<digest>   set     't' + task name and 'q' + queue name
+queue:<worker>   list    submissions granted to it and not yet claimed
+held:<worker>    set     submissions that hold a lease there; `held:@<host>` for bundles
+bell:<name>      list    wakes a worker or a reservation's holder; expires
+dead:<worker>    string  tombstone of a worker; expires
+unreported       set     workers that have not reported since Redis restarted
+outbox           zset    submission -> when its ending may be taken
+corrupt          list    the last 100 items set aside from workers' queues
+history          list    ended attempts, newest first
+waiting          hash    label family -> requests in line; '' -> all of them
+counters         hash    lost, died, oom, waited_ms, and waited:<seconds> for each bucket
+"""
+
+FORMAT = 1
+
+
+class Keys:
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+
+    def __call__(self, *parts: str) -> str:
+        return self.prefix + ":".join(parts)

@@ -1,0 +1,10 @@
+-- Stops (`drained`) or resumes new grants on a host.
+--   host, drained
+-- Returns { known }. A host that is not known cannot be drained, so a typo is not stored.
+
+local host = hosts.get(args.host)
+if args.drained and not host then return pack({ known = false }) end
+local changed = call(args.drained and 'SADD' or 'SREM', prefix .. 'drained', args.host) == 1
+if changed and host then hosts.refresh(host) end
+pump.start()
+return store.commit({ known = host ~= nil or changed })

@@ -1,0 +1,201 @@
+-- Hosts: their quotas, and the indexes that find one with room without looking at them all.
+
+local get, put, drop = store.table('hosts')
+local get_live, put_live, drop_live = store.table('quotas')
+local unindexed, NONE = {}, {}
+
+local PATTERNS = ''
+local FORGET_AFTER = 86400 * SECOND
+local LOAD_STEP = 2 ^ 40
+hosts.FULL = 1000 * LOAD_STEP
+
+function hosts.save(host)
+  put(host.name, host)
+  unindexed[host.name] = host
+end
+
+local function amount_of(quota)
+  return type(quota) == 'table' and #quota * UNIT or quota
+end
+
+-- Fills in what the host's workers declare. Where they disagree, the lowest wins.
+local function gather(host)
+  local declared, grain, sizes = {}, {}, {}
+  local ids = {}
+  for id in pairs(host.workers) do ids[#ids + 1] = id end
+  table.sort(ids)
+  for _, id in ipairs(ids) do
+    local worker = workers.get(id)
+    for label, quota in pairs(worker.quotas) do
+      if not declared[label] or amount_of(quota) < amount_of(declared[label]) then
+        declared[label] = quota
+      end
+    end
+    for label, amount in pairs(worker.grain) do
+      grain[label] = math.min(grain[label] or UNIT, amount)
+    end
+    for _, label in ipairs(worker.sizes) do sizes[label] = true end
+  end
+  host.declared, host.grain, host.sizes = declared, grain, sizes
+end
+
+local function live_quotas(name)
+  local live = {}
+  for _, entry in ipairs(get_live(PATTERNS) or NONE) do
+    if string.find(name, entry.pattern) then live[entry.label] = entry.quota end
+  end
+  for label, quota in pairs(get_live(name) or NONE) do live[label] = quota end
+  return live
+end
+
+local function apply_quotas(host)
+  local quota, ids, slots = {}, {}, 0
+  for label, declared in pairs(host.declared) do
+    quota[label] = amount_of(declared)
+    if type(declared) == 'table' then ids[label] = declared end
+  end
+  for label, live in pairs(live_quotas(host.name)) do
+    local devices = ids[label] or ids[labels.family(label)]
+    if type(live) == 'table' then
+      ids[label] = live
+    elseif devices then
+      -- A count cannot invent devices: it keeps the first of those that the host has.
+      ids[label] = { unpack(devices, 1, math.min(#devices, math.floor(live / UNIT))) }
+    end
+    quota[label] = amount_of(ids[label] or live)
+  end
+  for label, amount in pairs(quota) do
+    if not (host.sizes[label] or host.sizes[labels.family(label)] or label == 'one_per_host:*') then
+      -- Lowering one quota must not take slots from the other labels.
+      local most = math.max(amount, amount_of(host.declared[label] or 0))
+      slots = slots + math.floor(most / (host.grain[label] or UNIT))
+    end
+  end
+  quota[SLOTS] = quota[SLOTS] or math.max(slots, 1) * UNIT
+  host.quota, host.ids = quota, ids
+end
+
+-- Works out a host's quotas and state anew, after anything that they depend on has changed.
+function hosts.refresh(host)
+  host.rev, host.online = meta.rev, false
+  if next(host.workers) then gather(host) end
+  apply_quotas(host)
+  for _, worker in pairs(host.workers) do
+    host.online = host.online or not worker.closing
+  end
+  host.drained = call('SISMEMBER', prefix .. 'drained', host.name) == 1
+  host.open = host.online and not host.drained
+  hosts.save(host)
+  if host.hold then holds.cancel(host.hold.line) end
+  wakes.host(host)
+end
+
+hosts.as_stored = get
+
+function hosts.get(name)
+  local host = get(name)
+  if host and host.rev ~= meta.rev then hosts.refresh(host) end
+  return host
+end
+
+function hosts.add(name)
+  local host = get(name) or { name = name, workers = {}, used = {}, busy = {}, last = {}, indexed = {} }
+  host.offline_since, host.gone = nil, nil
+  call('ZADD', prefix .. 'names', 0, name)
+  timers.clear('h', name)
+  return host
+end
+
+-- The last worker has left. Tasks pinned here wait until `gone_at`, in case it is a restart.
+function hosts.go_offline(host, gone_at)
+  host.offline_since = now
+  timers.set('h', host.name, gone_at)
+  reservations.lose_host(host.name)
+end
+
+function hosts.miss(name)
+  local host = get(name)
+  if host.gone and not next(host.used) then
+    call('ZREM', prefix .. 'names', name)
+    unindexed[name] = nil
+    drop(name)
+  else
+    host.gone = true
+    put(name, host)
+    timers.set('h', name, now + FORGET_AFTER)
+    wakes.host(host)
+  end
+end
+
+-- Sets or removes a live quota, for one host or (with a Lua `pattern`) for all that match.
+function hosts.set_live(name, pattern, label, quota)
+  if not pattern then
+    local live = get_live(name) or {}
+    live[label] = quota
+    if next(live) then put_live(name, live) else drop_live(name) end
+    local host = get(name)
+    if host then hosts.refresh(host) end
+    return
+  end
+  local entries = {}
+  for _, entry in ipairs(get_live(PATTERNS) or NONE) do
+    if entry.glob ~= name or entry.label ~= label then entries[#entries + 1] = entry end
+  end
+  if quota then
+    entries[#entries + 1] = { glob = name, pattern = pattern, label = label, quota = quota }
+  end
+  table.sort(entries, function(a, b)
+    if #a.glob ~= #b.glob then return #a.glob < #b.glob end
+    return a.glob < b.glob
+  end)
+  if #entries > 0 then put_live(PATTERNS, entries) else drop_live(PATTERNS) end
+  meta.rev = meta.rev + 1
+  wakes.sweep()
+end
+
+-- Thousandths of the host's slots in use. Among equals, the one granted to longest ago is lowest.
+function hosts.load(host)
+  local slots, used = host.quota[SLOTS], host.used[SLOTS] or 0
+  local load = slots - used < UNIT and 1000 or math.floor(1000 * used / slots)
+  return load * LOAD_STEP + (host.turn or 0) % LOAD_STEP
+end
+
+function hosts.reindex()
+  for name, host in pairs(unindexed) do
+    local indexed = host.indexed
+    for label in pairs(indexed) do
+      if not host.open or (label ~= SLOTS and (host.quota[label] or 0) == 0) then
+        call('ZREM', prefix .. 'free:' .. label, name)
+        indexed[label] = nil
+      end
+    end
+    for label, quota in pairs(host.open and host.quota or NONE) do
+      if label == SLOTS or (quota > 0 and not string.find(label, ':', 1, true)) then
+        local score = label == SLOTS and hosts.load(host) or accounts.free(host, label)
+        if indexed[label] ~= score then
+          call('ZADD', prefix .. 'free:' .. label, score, name)
+          indexed[label] = score
+        end
+      end
+    end
+    unindexed[name] = nil
+  end
+end
+
+-- Names up to `limit` open hosts that may fit `needs`, from the index that leaves the fewest.
+-- With `full_too`, hosts that have the labels but no room count as well.
+function hosts.candidates(needs, limit, full_too)
+  hosts.reindex()
+  local top = needs[SLOTS] and not full_too and '(' .. store.digits(hosts.FULL) or '+inf'
+  local fewest, best = call('ZCOUNT', prefix .. 'free:' .. SLOTS, '-inf', top), nil
+  for label, amount in pairs(needs) do
+    if fewest > 0 and label ~= SLOTS and not string.find(label, ':', 1, true) then
+      local count = call('ZCOUNT', prefix .. 'free:' .. label, full_too and '-inf' or amount, '+inf')
+      if count < fewest then fewest, best = count, label end
+    end
+  end
+  if fewest == 0 then return NONE, 0 end
+  local last = math.min(fewest, limit) - 1
+  if best then return call('ZREVRANGE', prefix .. 'free:' .. best, 0, last), fewest end
+  return call('ZRANGE', prefix .. 'free:' .. SLOTS, 0, last), fewest
+end

@@ -1,0 +1,139 @@
+-- A lease is a set of fields on the record of the attempt that holds it:
+--   token, host, worker, granted, needs, devices, fence
+--   lender, borrowed   the lease that it draws on, and for which labels
+--   pool, children     what it has lent, and to whom
+-- Every label of `needs` that is not borrowed is charged to the host and to the cluster.
+
+local NONE = {}
+local WAIT_BUCKETS = { 0.01, 0.1, 1, 10, 60, 600, 3600 }
+local longest = 0
+
+-- The length of the longest lease that this script has closed.
+function leases.longest_ended()
+  return longest
+end
+
+function leases.is_open(task)
+  return task.needs ~= nil
+end
+
+function leases.pool(lender)
+  if lender.pool then return lender.pool end
+  local quota = { [SLOTS] = UNIT }
+  for label, amount in pairs(lender.needs) do quota[label] = amount end
+  return { quota = quota, ids = lender.devices or {}, used = {}, busy = {} }
+end
+
+local function holder_key(task)
+  return prefix .. 'held:' .. (task.worker or '@' .. task.host)
+end
+
+local function book(task, sign, order)
+  local host, lender = hosts.get(task.host), task.lender and tasks.get(task.lender)
+  local devices, borrowed = task.devices or NONE, task.borrowed or NONE
+  if lender then
+    lender.pool, lender.children = leases.pool(lender), lender.children or {}
+    lender.children[task.sub] = sign > 0 or nil
+    tasks.save(lender)
+  end
+  for label, amount in pairs(task.needs) do
+    if borrowed[label] then
+      accounts.book(lender.pool, label, amount, devices[label], sign)
+    else
+      accounts.book(host, label, amount, devices[label], sign)
+      host.last[label] = host.used[label] and (order or host.last[label])
+      local usage = labels.usage(label)
+      usage.used, usage.last = usage.used + sign * amount, order or usage.last
+      labels.save_usage(label, usage)
+    end
+  end
+  hosts.save(host)
+end
+
+-- Charges a lease whose fields are filled in.
+function leases.charge(task, order)
+  book(task, 1, order)
+  call('SADD', holder_key(task), task.sub)
+  local seat = task.worker and hosts.get(task.host).workers[task.worker]
+  if seat then seat.leases = seat.leases + 1 end
+  tasks.save(task)
+end
+
+local function count_wait(task)
+  local waited, bucket = now - task.ready, 'inf'
+  for i = #WAIT_BUCKETS, 1, -1 do
+    if waited <= WAIT_BUCKETS[i] * SECOND then bucket = WAIT_BUCKETS[i] end
+  end
+  store.add('counters', 'waited:' .. bucket, 1)
+  store.add('counters', 'waited_ms', math.floor(waited / 1000))
+end
+
+function leases.open(task, part, spot, order)
+  local host, bundle, needs = spot.host, part.bundle, {}
+  meta.token = math.max(meta.token + 1, now)
+  task.token, task.host, task.granted, task.needs = meta.token, host.name, now, needs
+  needs[SLOTS] = part.own[SLOTS] or part.borrowed[SLOTS]
+  for label, amount in pairs(bundle.needs) do needs[label] = amount end
+  for label, amount in pairs(needs) do
+    local spec, account = labels.spec(label) or NONE, part.own[label] and host
+    if part.borrowed[label] then
+      account, task.lender, task.borrowed = leases.pool(spot.lender), spot.lender.sub, task.borrowed or {}
+      task.borrowed[label] = true
+    end
+    local ids = account and accounts.choose(account, label, amount)
+    if ids then
+      task.devices = task.devices or {}
+      task.devices[label] = ids
+    end
+    if spec.total and spec.fence then task.fence = true end
+    if spec.rate and bundle.name then rates.take(task, label) end
+  end
+  host.turn = order
+  if bundle.name then
+    task.state, task.worker = 'granted', workers.choose(host, bundle)
+    workers.deliver(task)
+    count_wait(task)
+  else
+    task.state = 'held'
+  end
+  leases.charge(task, order)
+end
+
+local function wake_for(task, host, slots_were_short)
+  for label in pairs(task.needs) do
+    local spec = labels.spec(label)
+    if spec and spec.total then
+      wakes.cap(label)
+      local hold = labels.usage(label).hold
+      if hold then wakes.line(lines.get(hold.line)) end
+    end
+  end
+  if host.hold then wakes.line(lines.get(host.hold.line)) end
+  wakes.freed(host, task.needs, slots_were_short)
+end
+
+-- Frees a lease. Its borrowers stay charged: to its own lender where it borrowed, else directly.
+function leases.close(task, began)
+  local host, children = hosts.get(task.host), {}
+  local slots_were_short = host.hold ~= nil or accounts.free(host, SLOTS) < UNIT
+  for sub in pairs(task.children or NONE) do children[#children + 1] = tasks.get(sub) end
+  for _, child in ipairs(children) do book(child, -1) end
+  book(task, -1)
+  for _, child in ipairs(children) do
+    if child.borrowed[SLOTS] then child.needs[SLOTS], child.borrowed[SLOTS] = nil, nil end
+    for label in pairs(child.borrowed) do child.borrowed[label] = (task.borrowed or NONE)[label] end
+    if next(child.borrowed) then child.lender = task.lender else child.lender, child.borrowed = nil, nil end
+    book(child, 1)
+    tasks.save(child)
+  end
+  call('SREM', holder_key(task), task.sub)
+  if task.worker then workers.forget_lease(host, task) end
+  if task.tickets then rates.punch(task, began) end
+  wake_for(task, host, slots_were_short)
+  wakes.borrowers(task.sub)
+  longest = math.max(longest, now - task.granted)
+  task.needs, task.devices, task.lender, task.borrowed = nil, nil, nil, nil
+  task.pool, task.children, task.fence, task.worker = nil, nil, nil, nil
+  for sub in pairs(task.reservations or NONE) do reservations.close(tasks.get(sub)) end
+  task.reservations = nil
+end

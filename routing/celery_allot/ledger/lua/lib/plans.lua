@@ -1,0 +1,98 @@
+-- A plan is a shape read against the labels and lenders of this moment:
+--   parts    one for each bundle: { bundle, own, borrowed }, where `own` comes from the host
+--   totals   label -> what the whole request takes of the cap
+--   starts   label -> how many starts it makes
+--   lenders  the leases that it draws on, if any
+--   passes   whether hold-backs let it through
+
+local ANY = { 'any' }
+
+local function lenders_of(within)
+  local lender = within and tasks.get(within.sub)
+  if not lender then return nil end
+  if within.token then
+    return lender.token == within.token and lender.state == 'running' and { lender } or nil
+  end
+  if lender.state ~= 'held' then return nil end
+  local bundles = {}
+  for i, sub in ipairs(lender.members) do bundles[i] = tasks.get(sub) end
+  return bundles
+end
+
+local function lent(lenders, label)
+  for i = 1, #lenders do
+    if lenders[i].needs[label] then return true end
+  end
+  return false
+end
+
+function placement.plan(shape)
+  local lenders, totals, starts, parts = lenders_of(shape.within), {}, {}, {}
+  local runs = shape.kind ~= 'reservation'
+  for i, bundle in ipairs(shape.bundles) do
+    local own, borrowed, roams = {}, {}, true
+    for label, amount in pairs(bundle.needs) do
+      local spec = labels.spec(label)
+      local on_host = spec and spec.host
+      if lenders and lent(lenders, label) then
+        borrowed[label] = amount
+        roams = roams and not on_host
+      else
+        totals[label] = (totals[label] or 0) + amount
+        if on_host then own[label] = amount end
+      end
+      if runs and spec and spec.rate then starts[label] = (starts[label] or 0) + 1 end
+    end
+    if runs and not lenders then
+      own[SLOTS] = UNIT
+      totals[SLOTS] = (totals[SLOTS] or 0) + UNIT
+    elseif runs and not next(borrowed) then
+      -- Something has to bound how many such borrowers run at once.
+      borrowed[SLOTS] = UNIT
+    end
+    parts[i] = { bundle = bundle, own = own, borrowed = borrowed, roams = roams }
+  end
+  local parent = shape.parent and tasks.get(shape.parent)
+  return {
+    shape = shape,
+    parts = parts,
+    totals = totals,
+    starts = starts,
+    lenders = lenders,
+    passes = lenders ~= nil or (parent and parent.state == 'running') or false,
+    simple = shape.kind == 'task' and not lenders,
+  }
+end
+
+-- Returns where the line waits for a host: room, size, indexes, and the label that gives the size.
+function placement.room(plan, line)
+  if not plan.simple then
+    return (plan.lenders and 'b' or plan.passes and 'q' or 'g') .. line.id, 0, ANY
+  end
+  local bundle, own = plan.parts[1].bundle, plan.parts[1].own
+  local key = { bundle.name, bundle.queue or '', bundle.on_host or '', bundle.pinned or false }
+  local indexes, sized = { SLOTS }, nil
+  for _, label in ipairs(bundle.labels) do
+    if own[label] then
+      sized = sized or label
+      key[#key + 1] = label
+      key[#key + 1] = label ~= sized and own[label] or 0
+      indexes[#indexes + 1] = label
+    end
+  end
+  if bundle.on_host and not bundle.pattern then indexes = { '@' .. bundle.on_host } end
+  local room = (plan.passes and 'i' or 'h') .. store.digest(pack(key))
+  return room, sized and own[sized] or 0, indexes, sized
+end
+
+-- Returns why the request can never be granted, if it cannot.
+function placement.doom(plan)
+  local within = plan.shape.within
+  if within and not within.token and not plan.lenders then return { why = 'closed' } end
+  for _, part in ipairs(plan.parts) do
+    if part.bundle.pinned then
+      local host = hosts.get(part.bundle.on_host)
+      if not host or host.gone then return { why = 'gone', host = part.bundle.on_host } end
+    end
+  end
+end

@@ -1,0 +1,62 @@
+-- A reservation waits like a gang. Granted, it has one lease for each bundle, with no worker.
+-- It ends with the lease of the task that made it, or else when its holder stops renewing it.
+
+function reservations.split(reservation, plan)
+  reservation.members = {}
+  for i = 1, #plan.parts do
+    local sub = reservation.sub .. '.' .. i
+    reservation.members[i] = sub
+    tasks.save({ kind = 'bundle', sub = sub, id = reservation.id, reservation = reservation.sub })
+  end
+  store.ring(reservation.sub)
+end
+
+function reservations.close(reservation)
+  if not reservation then return end
+  tasks.withdraw(reservation)
+  tasks.delete(reservation)
+  call('SREM', prefix .. 'groups', reservation.sub)
+  timers.clear('v', reservation.sub)
+  local owner = reservation.owner and tasks.get(reservation.owner)
+  if owner and owner.reservations then
+    owner.reservations[reservation.sub] = nil
+    tasks.save(owner)
+  end
+  for _, sub in ipairs(reservation.members or {}) do
+    local bundle = tasks.get(sub)
+    leases.close(bundle)
+    tasks.delete(bundle)
+  end
+  store.ring(reservation.sub)
+  wakes.borrowers(reservation.sub)
+end
+
+function reservations.lapse(sub)
+  if meta.grace and meta.grace > now then return timers.set('v', sub, meta.grace) end
+  reservations.close(tasks.get(sub))
+end
+
+-- A reservation is all or nothing, so it ends with any of its hosts.
+function reservations.lose_host(name)
+  for _, sub in ipairs(call('SMEMBERS', prefix .. 'held:@' .. name)) do
+    local bundle = tasks.get(sub)
+    if bundle then reservations.close(tasks.get(bundle.reservation)) end
+  end
+end
+
+-- Returns why a request that is about to be submitted could never run inside its lender.
+function reservations.refusal(shape)
+  local plan = placement.plan(shape)
+  if not plan.lenders then return not shape.within.token and { why = 'closed' } or nil end
+  local covered = true
+  for label in pairs(shape.within.token and {} or plan.totals) do
+    local spec = labels.spec(label)
+    if spec and (spec.host or spec.total) and labels.family(label) ~= 'one_per_host:*' then
+      covered = false
+    end
+  end
+  if covered and placement.find(plan, 0, 'ever') then return nil end
+  local held = {}
+  for i, lender in ipairs(plan.lenders) do held[i] = { lender.host, lender.needs } end
+  return { why = 'outside', held = held }
+end

@@ -1,0 +1,105 @@
+-- Finds hosts for a plan. Returns a spot for each part, or nil and whether hosts were left unseen.
+
+local COMPARED, SCANNED = 4, 32
+
+local function names_for(part, limit, mode)
+  local bundle = part.bundle
+  if bundle.on_host and not bundle.pattern then return { bundle.on_host }, 1 end
+  return hosts.candidates(part.own, limit, mode == 'hold')
+end
+
+-- The least loaded of the first few hosts that fit. `near` wins a tie: its worker is the caller,
+-- and takes the task in the same round trip.
+local function find_one(plan, order, mode, near)
+  local part, best = plan.parts[1], nil
+  if near then
+    local spot = placement.spot(near, plan, order, mode)
+    if placement.fits(part, spot) then
+      if mode == 'hold' or not near.used[SLOTS] then return { spot } end
+      best = spot
+    end
+  end
+  local limit = mode == 'hold' and 2 * COMPARED or SCANNED
+  local names, count = names_for(part, limit, mode)
+  local best_load = best and hosts.load(near) - hosts.load(near) % (hosts.FULL / 1000)
+  for i = 1, #names do
+    if best and i > COMPARED then break end
+    local host = hosts.get(names[i])
+    local load = host and hosts.load(host)
+    if host and (not best or load < best_load) then
+      local spot = placement.spot(host, plan, order, mode)
+      if placement.fits(part, spot) then best, best_load = spot, load end
+    end
+  end
+  if best then return { best } end
+  return nil, count > limit
+end
+
+local function find_many(plan, order, mode, limit)
+  local spots, seen, asked, cut = {}, {}, {}, false
+  for _, part in ipairs(plan.parts) do
+    if not asked[part.bundle.key] then
+      asked[part.bundle.key] = true
+      local names, count = names_for(part, limit, mode)
+      if count == 0 then return nil end
+      cut = cut or count > limit
+      for _, name in ipairs(names) do
+        local host = not seen[name] and hosts.get(name)
+        seen[name] = true
+        if host then
+          local spot = placement.spot(host, plan, order, mode)
+          -- A hold-back prefers hosts that have room already.
+          spot.rank = hosts.load(host)
+          if mode == 'hold' and not placement.fits(part, placement.spot(host, plan, order, 'now')) then
+            spot.rank = spot.rank + 2 * hosts.FULL
+          end
+          if mode ~= 'hold' or holds.may_take(host.hold, order) then spots[#spots + 1] = spot end
+        end
+      end
+    end
+  end
+  table.sort(spots, function(a, b)
+    if a.rank ~= b.rank then return a.rank < b.rank end
+    return a.host.name < b.host.name
+  end)
+  local chosen = placement.arrange(plan.shape.strategy, plan.parts, spots)
+  if not chosen and cut then return find_many(plan, order, mode, math.huge) end
+  return chosen
+end
+
+local function find_lent(plan, order, mode, near)
+  local spots, shared, part = {}, {}, plan.parts[1]
+  local function add(host, lender)
+    local spot = placement.spot(host, plan, order, mode, lender)
+    shared[host.name] = shared[host.name] or spot.account
+    spot.account = shared[host.name]
+    spots[#spots + 1] = spot
+  end
+  for _, lender in ipairs(plan.lenders) do add(hosts.get(lender.host), lender) end
+  local chosen = placement.arrange(plan.shape.strategy, plan.parts, spots)
+  if chosen then return chosen end
+  for _, other in ipairs(plan.parts) do
+    if not other.roams then return nil end
+  end
+  -- Nothing that it borrows belongs to a host, so it may run away from its lender.
+  local pools = spots
+  local names, count = names_for(part, SCANNED + #plan.parts, mode)
+  spots = {}
+  for _, name in ipairs({ near and near.name or plan.lenders[1].host, unpack(names) }) do
+    local host = hosts.get(name)
+    for i = 1, host and #pools or 0 do
+      add(host, pools[i].lender)
+      spots[#spots].pool = pools[i].pool
+    end
+  end
+  -- The matching takes parts to be independent, which those that share a pool are not.
+  local strategy = plan.shape.strategy == 'strict_spread' and 'apart' or plan.shape.strategy
+  if strategy == 'spread' then strategy = 'thin' end
+  return placement.arrange(strategy, plan.parts, spots), count > #names
+end
+
+function placement.find(plan, order, mode, near)
+  if plan.lenders then return find_lent(plan, order, mode, near) end
+  if #plan.parts == 1 then return find_one(plan, order, mode, near) end
+  return find_many(plan, order, mode, #plan.parts + SCANNED)
+end

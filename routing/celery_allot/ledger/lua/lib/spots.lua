@@ -1,0 +1,76 @@
+-- A spot is somewhere a part could go: { host, account, lender, pool }. `account` and `pool` are
+-- what the host and the lender have for this line, in one of three modes:
+--   now   what is free, less what an older line holds back
+--   hold  the same, once the later requests that overtook the line have ended
+--   ever  with nothing running
+
+local function everything() return true end
+
+local function host_account(host, plan, order, mode)
+  local hold = not plan.passes and host.hold and host.hold.order < order and host.hold
+  if mode == 'now' and not hold and #plan.parts == 1 then return host end
+  if mode == 'ever' then return accounts.copy(host, everything) end
+  local account = accounts.copy(host, mode == 'hold' and function(label)
+    return (host.last[label] or 0) > order
+  end)
+  for label, amount in pairs(hold and hold.needs or {}) do
+    accounts.book(account, label, amount, nil, 1)
+  end
+  return account
+end
+
+function placement.spot(host, plan, order, mode, lender)
+  return {
+    host = host,
+    mode = mode,
+    account = host_account(host, plan, order, mode),
+    lender = lender,
+    pool = lender and accounts.copy(leases.pool(lender), mode == 'ever' and everything),
+  }
+end
+
+-- Returns whether the part fits; if not, also whether nothing but the label `sized` is short.
+function placement.fits(part, spot, sized)
+  local host, bundle = spot.host, part.bundle
+  if bundle.on_host then
+    if bundle.pattern then
+      if not string.find(host.name, bundle.pattern) then return false end
+    elseif host.name ~= bundle.on_host then
+      return false
+    end
+  end
+  if spot.lender then
+    for label, amount in pairs(part.borrowed) do
+      if accounts.free(spot.pool, label) < amount then return false end
+    end
+    if spot.mode == 'ever' then return true end
+  end
+  -- A draining host still runs what was promised to a lender on it.
+  if not (host.open or (host.online and spot.lender and spot.lender.host == host.name)) then
+    return false
+  end
+  local too_big = false
+  for label, amount in pairs(part.own) do
+    if accounts.free(spot.account, label) < amount then
+      if label ~= sized then return false end
+      too_big = true
+    end
+  end
+  if bundle.name and not workers.choose(host, bundle) then return false end
+  return not too_big, too_big
+end
+
+-- Books a part on a scratch spot, and returns a function that takes it off again.
+function placement.try(part, spot)
+  local booked = {}
+  for account, amounts in pairs({ [spot.account] = part.own, [spot.pool or false] = part.borrowed }) do
+    for label, amount in pairs(amounts) do
+      local ids = accounts.choose(account, label, amount)
+      accounts.book(account, label, amount, ids, 1)
+      booked[#booked + 1] = { account, label, amount, ids }
+    end
+  end
+  return function()
+    for _, entry in ipairs(booked) do accounts.book(entry[1], entry[2], entry[3], entry[4], -1) end
+  end
+end

@@ -1,0 +1,87 @@
+-- Records are read once for each script and written back once, at its end.
+
+local tables, sums, bells = {}, {}, {}
+
+-- Returns the records that the hash `name` holds, as get, put and drop functions.
+function store.table(name)
+  local key, cache, changed = prefix .. name, {}, {}
+  tables[#tables + 1] = { key, cache, changed }
+  local absent = {}
+  local function get(id)
+    local record = cache[id]
+    if record == nil then
+      local raw = call('HGET', key, id)
+      record = raw and unpack_one(raw)
+      cache[id], absent[id] = record, not raw
+    end
+    return record or nil
+  end
+  local function put(id, record)
+    cache[id], changed[id] = record, true
+  end
+  local function drop(id)
+    cache[id], changed[id] = false, not absent[id] or nil
+  end
+  return get, put, drop
+end
+
+-- Adds to a field of a hash of numbers. A field that reaches 0 is removed.
+function store.add(name, field, amount)
+  local fields = sums[name]
+  if not fields then
+    fields = {}
+    sums[name] = fields
+  end
+  fields[field] = (fields[field] or 0) + amount
+end
+
+-- Wakes the process that blocks on this bell. A bell carries nothing, so losing a ring is safe.
+function store.ring(name)
+  bells[name] = true
+end
+
+function store.hush(name)
+  bells[name] = nil
+end
+
+function store.digest(text)
+  return string.sub(redis.sha1hex(text), 1, 20)
+end
+
+-- Lua's own conversion keeps only 14 digits.
+function store.digits(number)
+  return string.format('%.0f', number)
+end
+
+-- Writes everything back, and returns `reply` packed for the caller.
+function store.commit(reply)
+  rooms.reindex()
+  hosts.reindex()
+  tasks.trim_history()
+  for i = 1, #tables do
+    local key, cache = tables[i][1], tables[i][2]
+    for id in pairs(tables[i][3]) do
+      if cache[id] then call('HSET', key, id, pack(cache[id])) else call('HDEL', key, id) end
+    end
+  end
+  for name, fields in pairs(sums) do
+    for field, amount in pairs(fields) do
+      if amount ~= 0 and call('HINCRBY', prefix .. name, field, amount) == 0 then
+        call('HDEL', prefix .. name, field)
+      end
+    end
+  end
+  for name in pairs(bells) do
+    local bell = prefix .. 'bell:' .. name
+    if call('EXISTS', bell) == 0 then
+      call('RPUSH', bell, 1)
+      call('EXPIRE', bell, 60)
+    end
+  end
+  if stored[1] then
+    call('HSET', KEYS[1], 'state', pack(meta))
+  else
+    call('HSET', KEYS[1], 'state', pack(meta), 'format', FORMAT)
+  end
+  return pack(reply)
+end

@@ -1,0 +1,113 @@
+-- Lays several parts out over spots. Each strategy returns a spot for every part, or nil.
+
+local BACKTRACKS = 200
+
+-- One part for each host: a matching, found by augmenting paths.
+local function strict_spread(parts, spots)
+  local owner, chosen = {}, {}
+  local function seat(i, visited)
+    local taken = {}
+    for _, spot in ipairs(spots) do
+      local name = spot.host.name
+      if not visited[name] then
+        if owner[name] then
+          taken[#taken + 1] = spot
+        elseif placement.fits(parts[i], spot) then
+          owner[name], chosen[i] = i, spot
+          return true
+        end
+      end
+    end
+    for _, spot in ipairs(taken) do
+      local name = spot.host.name
+      -- Swapping two equal parts gains nothing.
+      if not visited[name] and parts[owner[name]].bundle.key ~= parts[i].bundle.key
+        and placement.fits(parts[i], spot) then
+        visited[name] = true
+        if seat(owner[name], visited) then
+          owner[name], chosen[i] = i, spot
+          return true
+        end
+      end
+    end
+    return false
+  end
+  if #spots < #parts then return nil end
+  for i = 1, #parts do
+    if not seat(i, {}) then return nil end
+  end
+  return chosen
+end
+
+local function largest_first(parts)
+  local most, weight, order, uniform = {}, {}, {}, true
+  for _, part in ipairs(parts) do
+    uniform = uniform and part.bundle.key == parts[1].bundle.key
+    for label, amount in pairs(part.bundle.needs) do most[label] = math.max(most[label] or 0, amount) end
+  end
+  for i, part in ipairs(parts) do
+    order[i], weight[i] = i, part.bundle.on_host and 1000 or 0
+    for label, amount in pairs(part.bundle.needs) do weight[i] = weight[i] + amount / most[label] end
+  end
+  table.sort(order, function(a, b)
+    if weight[a] ~= weight[b] then return weight[a] > weight[b] end
+    return a < b
+  end)
+  return order, uniform
+end
+
+-- Largest part first, on the host with the most (`sign` 1) or fewest (-1) parts so far. Equal
+-- parts need no search; unequal ones get a bounded one, because bin packing has no quick answer.
+local function fill(parts, spots, sign, apart)
+  local order, uniform = largest_first(parts)
+  local chosen, count, backtracks = {}, {}, uniform and 0 or BACKTRACKS
+  local function seat(step)
+    local i, tried = order[step], {}
+    if not i then return true end
+    while true do
+      local best, best_score
+      for _, spot in ipairs(spots) do
+        local score = sign * (count[spot.host.name] or 0)
+        if not tried[spot] and (not best or score > best_score) and not (apart and score ~= 0)
+          and placement.fits(parts[i], spot) then
+          best, best_score = spot, score
+        end
+      end
+      if not best then return false end
+      local name, undo = best.host.name, placement.try(parts[i], best)
+      tried[best], chosen[i], count[name] = true, best, (count[name] or 0) + 1
+      if seat(step + 1) then return true end
+      undo()
+      count[name], backtracks = count[name] - 1, backtracks - 1
+      if backtracks < 0 then return false end
+    end
+  end
+  return seat(1) and chosen or nil
+end
+
+local function strict_pack(parts, spots)
+  local by_host, names = {}, {}
+  for _, spot in ipairs(spots) do
+    local name = spot.host.name
+    if not by_host[name] then by_host[name], names[#names + 1] = {}, name end
+    table.insert(by_host[name], spot)
+  end
+  for _, name in ipairs(names) do
+    local chosen = fill(parts, by_host[name], 1)
+    if chosen then return chosen end
+  end
+end
+
+function placement.arrange(strategy, parts, spots)
+  if #parts == 1 then
+    for _, spot in ipairs(spots) do
+      if placement.fits(parts[1], spot) then return { spot } end
+    end
+    return nil
+  end
+  if strategy == 'strict_spread' then return strict_spread(parts, spots) end
+  if strategy == 'apart' or strategy == 'thin' then return fill(parts, spots, -1, strategy == 'apart') end
+  if strategy == 'strict_pack' then return strict_pack(parts, spots) end
+  if strategy == 'spread' then return strict_spread(parts, spots) or fill(parts, spots, -1) end
+  return strict_pack(parts, spots) or fill(parts, spots, 1)
+end

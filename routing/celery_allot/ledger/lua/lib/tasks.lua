@@ -1,0 +1,171 @@
+-- The life of a submission. `sub` names it; `id` is Celery's task id, which a retry shares.
+--
+--   delayed  until its ETA          forming  a gang member, until all the others are sent
+--   after    until the attempt      member   in a gang that waits
+--            before it has ended    held     a granted gang, reservation or bundle
+--   waiting  in line                ending   in the outbox, until a worker stores its outcome
+--   granted  on a worker's queue    running  claimed by that worker
+
+local get, put, drop = store.table('tasks')
+local TOMBSTONE_SECONDS = 120
+local recorded = false
+
+-- Outcomes that the task's own process has already stored.
+tasks.FINAL = {
+  success = true, failure = true, retry = true, ignored = true, revoked = true, skipped = true,
+}
+
+tasks.get = get
+
+function tasks.save(task)
+  put(task.sub, task)
+end
+
+function tasks.is_done(sub)
+  return call('EXISTS', prefix .. 'done:' .. sub) == 1
+end
+
+function tasks.next_seq()
+  meta.seq = meta.seq + 2
+  return meta.seq
+end
+
+function tasks.create(task, message)
+  if message then call('HSET', prefix .. 'messages', task.sub, message) end
+  call('HSET', prefix .. 'ids', task.id, task.sub)
+  put(task.sub, task)
+end
+
+-- Forgets a submission, but for a tombstone that stops a repeated submit.
+function tasks.delete(task)
+  call('HDEL', prefix .. 'messages', task.sub)
+  if call('HGET', prefix .. 'ids', task.id) == task.sub then call('HDEL', prefix .. 'ids', task.id) end
+  call('SET', prefix .. 'done:' .. task.sub, '', 'EX', task.keep or TOMBSTONE_SECONDS)
+  if task.expires then timers.clear('x', task.sub) end
+  drop(task.sub)
+end
+
+-- Adds an attempt to the timeline. `report` is what its worker measured.
+function tasks.record(task, outcome, report)
+  if meta.history == 0 or not task.name then return end
+  recorded = true
+  call('LPUSH', prefix .. 'history', pack({
+    id = task.id, name = task.name, outcome = outcome, host = task.needs and task.host,
+    needs = task.needs, at = task.at, ready = task.ready, granted = task.needs and task.granted,
+    claimed = task.claimed, ended = now, report = report, sizes = task.sizes,
+  }))
+end
+
+function tasks.trim_history()
+  if recorded then call('LTRIM', prefix .. 'history', 0, (meta.history or 10000) - 1) end
+end
+
+-- Puts a task in the outbox: only a worker can store its result and fire its errbacks.
+function tasks.condemn(task, ending)
+  task.state, task.ending = 'ending', ending
+  put(task.sub, task)
+  call('ZADD', prefix .. 'outbox', now, task.sub)
+  meta.outbox = true
+  timers.nudge()
+end
+
+function tasks.is_revoked(id)
+  return meta.revokes and call('ZSCORE', prefix .. 'timers', 'k' .. id) and true
+end
+
+function tasks.forget_revoke()
+  if meta.revokes and meta.revokes <= now then meta.revokes = nil end
+end
+
+-- Puts a request in line, or has it wait for its ETA first.
+function tasks.enqueue(task)
+  if task.eta and task.eta > now then
+    task.state = 'delayed'
+    put(task.sub, task)
+    timers.set('a', task.sub, task.eta)
+  else
+    lines.add(task)
+  end
+end
+
+function tasks.arrive(sub)
+  local task = get(sub)
+  task.seq = tasks.next_seq()
+  lines.add(task)
+end
+
+-- Takes a request that holds no lease out of wherever it waits.
+function tasks.withdraw(task)
+  if task.state == 'waiting' then
+    lines.remove(task)
+  elseif task.state == 'delayed' then
+    timers.clear('a', task.sub)
+  elseif task.state == 'ending' then
+    call('ZREM', prefix .. 'outbox', task.sub)
+  end
+end
+
+local function release_successors(task)
+  for _, sub in ipairs(task.successors or {}) do
+    local successor = get(sub)
+    if successor and successor.state == 'after' then tasks.enqueue(successor) end
+  end
+end
+
+-- Ends an attempt that has stopped, and decides what becomes of its task.
+function tasks.release(task, outcome, report)
+  local ending = { why = outcome, host = task.host, report = report }
+  if task.claimed and (outcome == 'unstarted' or outcome == 'again') then
+    task.deliveries = task.deliveries - 1
+  end
+  if outcome ~= 'unstarted' then
+    tasks.record(task, task.stop and not tasks.FINAL[outcome] and task.stop.why or outcome, report)
+  end
+  leases.close(task, outcome ~= 'unstarted')
+  if outcome == 'lost' or outcome == 'died' or outcome == 'oom' then store.add('counters', outcome, 1) end
+  local stop = task.stop
+  task.claimed, task.stop = nil, nil
+  release_successors(task)
+  if task.gang then gangs.leave(task, stop or ending) end
+  if tasks.FINAL[outcome] or (task.successors and not stop) then
+    -- A task that has sent its own retry or replacement has its outcome in that one.
+    tasks.delete(task)
+  elseif stop then
+    tasks.condemn(task, stop)
+  elseif task.gang or (outcome ~= 'unstarted' and outcome ~= 'again') then
+    tasks.condemn(task, ending)
+  elseif task.expires and task.expires <= now then
+    tasks.condemn(task, { why = 'expired' })
+  else
+    lines.add(task)
+  end
+end
+
+-- Ends a request early. One that runs is only asked to stop: its lease lasts until it has.
+function tasks.cancel(task, ending)
+  local state = task.state
+  if state == 'ending' or task.stop then return end
+  if task.kind == 'reservation' then return reservations.close(task) end
+  if task.kind == 'gang' then return gangs.fail(task, ending) end
+  if state == 'forming' then return gangs.fail_forming(task.forming, gangs.cause(task, ending)) end
+  if state == 'member' then return gangs.fail(get(task.gang), gangs.cause(task, ending)) end
+  if state == 'granted' then
+    task.stop = ending
+    tasks.record(task, ending.why)
+    tasks.release(task, 'unstarted')
+  elseif state == 'running' then
+    task.stop = ending
+    put(task.sub, task)
+    workers.stop(task)
+    if task.gang then gangs.fail(get(task.gang), gangs.cause(task, ending)) end
+  else
+    tasks.withdraw(task)
+    tasks.record(task, ending.why)
+    tasks.condemn(task, ending)
+  end
+end
+
+function tasks.expire(sub)
+  local task = get(sub)
+  if task.state ~= 'running' then tasks.cancel(task, { why = 'expired', state = task.state }) end
+end

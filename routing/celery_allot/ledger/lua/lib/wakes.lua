@@ -1,0 +1,80 @@
+-- A wake says where something may now fit: { kind, name, host, cursor }.
+--   line   one line               room   the lines of a room, on `host` or (a cap's) anywhere
+--   index  the rooms of an index  sweep  every host, for the room `name` or for all
+--   all    every line
+-- Wakes that a script has no time for are kept in Redis for the next one.
+
+local fresh, known, taken = {}, {}, 0
+
+local function add(kind, name, host, cursor, rank)
+  local key = pack({ kind, name, host or false, cursor or false })
+  if known[key] then return end
+  known[key] = true
+  fresh[#fresh + 1] = { kind = kind, name = name, host = host, cursor = cursor, key = key, rank = rank }
+end
+
+wakes.add = add
+
+function wakes.line(line)
+  add('line', line.id, nil, nil, line.order)
+end
+
+function wakes.cap(label)
+  add('room', rooms.of_cap(label, false))
+  add('room', rooms.of_cap(label, true))
+end
+
+-- Some labels were given back on a host. `slots_too` says that slots may have been the limit.
+function wakes.freed(host, needs, slots_too)
+  for label in pairs(needs) do
+    local spec = labels.spec(label)
+    if spec and spec.host and (slots_too or label ~= SLOTS) then add('index', label, host.name) end
+  end
+  add('index', '@' .. host.name, host.name)
+  add('index', 'any', host.name)
+end
+
+function wakes.host(host)
+  add('index', SLOTS, host.name)
+  add('index', '@' .. host.name, host.name)
+  add('index', 'any', host.name)
+end
+
+-- A lender has ended: the lines that would draw on it fail, or go on without it.
+function wakes.borrowers(sub)
+  if not meta.borrowing then return end
+  for _, id in ipairs(call('SMEMBERS', prefix .. 'borrowers:' .. sub)) do wakes.line(lines.get(id)) end
+end
+
+function wakes.sweep(room)
+  add('sweep', room or '')
+end
+
+function wakes.everything()
+  add('all', '')
+end
+
+-- Returns the next wake: this script's own first, then (if `kept_too`) those kept in Redis.
+function wakes.take(kept_too)
+  if taken < #fresh then
+    taken = taken + 1
+    known[fresh[taken].key] = nil
+    return fresh[taken]
+  end
+  if not (kept_too and meta.backlog) then return nil end
+  local key = call('ZPOPMIN', prefix .. 'wakes')[1]
+  if not key then
+    meta.backlog = nil
+    return nil
+  end
+  local fields = unpack_one(key)
+  return { kind = fields[1], name = fields[2], host = fields[3] or nil, cursor = fields[4] or nil }
+end
+
+function wakes.keep()
+  for i = taken + 1, #fresh do
+    call('ZADD', prefix .. 'wakes', fresh[i].rank or 0, fresh[i].key)
+    meta.backlog = true
+  end
+  fresh, known, taken = {}, {}, 0
+end

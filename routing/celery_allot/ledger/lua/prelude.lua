@@ -1,0 +1,31 @@
+-- Opens every script. A script is this file, then each file of lib/, then one transition.
+--
+-- KEYS[1]  the ledger's `meta` key; every other key shares its prefix (see ../keys.py)
+-- ARGV[1]  the transition's arguments, as a MessagePack map
+-- ARGV[2]  a message, where the transition takes one
+--
+-- Times are microseconds on Redis's clock. Amounts are integers: bytes, or millionths of a count.
+
+local FORMAT = 1
+local UNIT = 1000000
+local SECOND = 1000000
+local SLOTS = 'slots'
+
+local call = redis.call
+local pack, unpack_one = cmsgpack.pack, cmsgpack.unpack
+local prefix = string.sub(KEYS[1], 1, -5)
+local args = unpack_one(ARGV[1])
+
+local clock = call('TIME')
+local now = clock[1] * SECOND + clock[2]
+
+local stored = call('HMGET', KEYS[1], 'format', 'state')
+if stored[1] and tonumber(stored[1]) ~= FORMAT then
+  return redis.error_reply('ALLOTFORMAT ' .. stored[1])
+end
+local meta = stored[2] and unpack_one(stored[2])
+  or { born = now, epoch = now, seq = 0, token = 0, turn = 1, keyed = 0, rev = 0, roster = 0 }
+
+local store, timers, labels, accounts, hosts, rates = {}, {}, {}, {}, {}, {}
+local rooms, lines, placement, holds, wakes, grants, pump = {}, {}, {}, {}, {}, {}, {}
+local tasks, leases, gangs, reservations, workers, recovery = {}, {}, {}, {}, {}, {}

@@ -1,0 +1,8 @@
+-- Keeps a reservation for another period.
+--   sub, period
+-- Returns { state = 'waiting' | 'held' | 'closed', peers }.
+
+local reservation = tasks.get(args.sub)
+if not reservation then return pack({ state = 'closed' }) end
+if not reservation.owner then timers.set('v', args.sub, now + args.period) end
+return store.commit({ state = reservation.state, peers = reservation.peers })

@@ -1,0 +1,33 @@
+-- Asks for a reservation. Repeating it changes nothing.
+--   sub, shape, name   `name` says who asks
+--   owner              { sub, token }: the lease that it ends with
+--   period             otherwise, how long it lasts without being renewed
+--   over               as for submit.lua
+-- Returns {} or { refused }.
+
+if tasks.get(args.sub) or tasks.is_done(args.sub) then return pack({}) end
+
+local shape = unpack_one(args.shape)
+local refused = labels.refusal(args.over) or shape.within and reservations.refusal(shape)
+if refused then return pack({ refused = refused }) end
+
+local reservation = {
+  kind = 'reservation', sub = args.sub, id = args.sub, holder = args.name, shape = args.shape,
+  at = now, seq = tasks.next_seq(),
+}
+if args.owner then
+  local owner = tasks.get(args.owner[1])
+  if not (owner and owner.token == args.owner[2] and owner.state == 'running') then
+    return pack({ refused = { why = 'lost' } })
+  end
+  reservation.owner, owner.reservations = owner.sub, owner.reservations or {}
+  owner.reservations[args.sub] = true
+  tasks.save(owner)
+else
+  timers.set('v', args.sub, now + args.period)
+end
+tasks.create(reservation)
+call('SADD', prefix .. 'groups', args.sub)
+lines.add(reservation)
+pump.start()
+return store.commit({})

@@ -1,0 +1,40 @@
+-- Parks a message, and grants it at once if there is room. Repeating it changes nothing.
+--   sub, id, name, shape   the submission, Celery's task id and name, and its packed shape
+--   delay, expires         microseconds from now
+--   over                   label -> { amount, cap }, where the sender finds the request above the cap
+--   after                  the attempt that this one succeeds: it waits for that to end
+--   gang                   { id, rank, size, strategy }
+--   keep_place             whether it takes that attempt's place in line
+--   within                 the packed shape that must fit its lender: for a member, its whole gang's
+--   keep, sizes            the tombstone's seconds; the labels that are sizes
+-- Returns {}, { repeated }, or { refused = { why, ... } } with nothing stored.
+
+if tasks.get(args.sub) or tasks.is_done(args.sub) then return pack({ repeated = true }) end
+
+local refused = labels.refusal(args.over) or args.within and reservations.refusal(unpack_one(args.within))
+if refused then return pack({ refused = refused }) end
+
+local task = {
+  sub = args.sub, id = args.id, name = args.name, shape = args.shape, keep = args.keep,
+  sizes = args.sizes, at = now, seq = tasks.next_seq(),
+  eta = args.delay and now + args.delay, expires = args.expires and now + args.expires,
+}
+local before = args.after and tasks.get(args.after)
+if before and args.keep_place and before.seq then
+  task.seq, before.seq = before.seq, task.seq
+  tasks.save(before)
+end
+tasks.create(task, ARGV[2])
+if task.expires then timers.set('x', task.sub, task.expires) end
+if args.gang then
+  gangs.join(task, args.gang)
+elseif before and before.state == 'running' then
+  task.state, before.successors = 'after', before.successors or {}
+  table.insert(before.successors, task.sub)
+  tasks.save(before)
+else
+  tasks.enqueue(task)
+end
+if tasks.is_revoked(task.id) then tasks.cancel(task, { why = 'revoked' }) end
+pump.start()
+return store.commit({})

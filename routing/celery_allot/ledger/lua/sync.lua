@@ -1,0 +1,112 @@
+-- A worker's one call: renews its leases, releases what has stopped, and claims what it was granted.
+--   id, seq, acked   `seq` rises with every try; `acked` is the last whose reply arrived
+--   releases         { sub, token, outcome, report }, for tasks that have stopped
+--   began            { sub, token }, for tasks with a rate that have now started
+--   settled          { sub, token, again }, for endings whose outcome is stored, or that run again
+--   closing          whether to grant it nothing more
+--   endings          how many entries of the outbox it can take
+-- Returns { status = 'dead' | 'report' | 'stale' }, or the grants, endings and stops for it, whether
+-- to call again at once (`more`), and for the keeper when the next timer is `due`.
+
+local CLAIMS = 24
+-- An ending waits this long for a worker that has its task, and so surely its result backend.
+local STRANGER_AFTER = 3 * SECOND
+
+local worker = workers.get(args.id)
+if not worker or worker.dead then
+  return pack({ status = workers.is_dead(args.id) and 'dead' or 'report' })
+end
+if worker.epoch ~= meta.epoch or args.acked > worker.seq then return pack({ status = 'report' }) end
+if args.seq <= worker.seq then return pack({ status = 'stale' }) end
+
+local unanswered = args.acked < worker.seq and worker.claimed or {}
+worker.seq, worker.claimed = args.seq, {}
+workers.renew(worker)
+workers.set_caller(worker)
+if args.closing and not worker.closing then workers.close(worker) end
+
+local function leased(entry)
+  local task = tasks.get(entry[1])
+  return task and task.token == entry[2] and task.worker == worker.id and task
+end
+
+for _, entry in ipairs(args.began or {}) do
+  local task = leased(entry)
+  if task then
+    rates.punch(task, true)
+    tasks.save(task)
+  end
+end
+for _, entry in ipairs(args.releases or {}) do
+  local task = leased(entry)
+  if task then tasks.release(task, entry[3], entry[4]) end
+end
+for _, entry in ipairs(args.settled or {}) do
+  local task = tasks.get(entry[1])
+  if task and task.state == 'ending' and (task.token or 0) == entry[2] then
+    tasks.withdraw(task)
+    task.ending = nil
+    if entry[3] then lines.add(task) else tasks.delete(task) end
+  end
+end
+timers.run()
+local reply = { grants = {}, endings = {}, roster = meta.roster, workers = meta.workers }
+reply.more = pump.run()
+
+local function hand_over(task)
+  worker.claimed[#worker.claimed + 1] = task.sub
+  local gang = task.gang and tasks.get(task.gang)
+  table.insert(task.state == 'ending' and reply.endings or reply.grants, {
+    pack(task), call('HGET', prefix .. 'messages', task.sub) or '',
+    { peers = gang and gang.peers, doubt = meta.doubt and task.at < meta.doubt or nil },
+  })
+end
+
+for _, sub in ipairs(unanswered) do
+  local task = tasks.get(sub)
+  if task and (task.state == 'ending' or (task.state == 'running' and task.worker == worker.id)) then
+    hand_over(task)
+  end
+end
+
+local queue = prefix .. 'queue:' .. worker.id
+if not meta.recovery then
+  local subs = call('LPOP', queue, CLAIMS) or {}
+  reply.more = reply.more or #subs == CLAIMS
+  for _, sub in ipairs(subs) do
+    local task = tasks.get(sub)
+    if not (task and task.state == 'granted' and task.worker == worker.id) then
+      call('LPUSH', prefix .. 'corrupt', string.sub(sub, 1, 4096))
+      call('LTRIM', prefix .. 'corrupt', 0, 99)
+      reply.corrupt = (reply.corrupt or 0) + 1
+    elseif tasks.is_revoked(task.id) then
+      tasks.cancel(task, { why = 'revoked' })
+      reply.more = true
+    else
+      task.state, task.claimed, task.deliveries = 'running', now, (task.deliveries or 0) + 1
+      tasks.save(task)
+      hand_over(task)
+    end
+  end
+  wakes.keep()
+end
+
+if meta.outbox and not meta.recovery and (args.endings or 0) > 0 then
+  local outbox = prefix .. 'outbox'
+  local due = call('ZRANGEBYSCORE', outbox, '-inf', now, 'WITHSCORES', 'LIMIT', 0, 2 * CLAIMS)
+  for i = 1, #due, 2 do
+    if #reply.endings >= args.endings then break end
+    local task = tasks.get(due[i])
+    if workers.knows(worker.profile, 't' .. task.name) or now - due[i + 1] > STRANGER_AFTER then
+      call('ZADD', outbox, now + worker.period, task.sub)
+      hand_over(task)
+    end
+  end
+  meta.outbox = call('EXISTS', outbox) == 1 or nil
+end
+
+reply.stops = next(worker.stops) and worker.stops or nil
+reply.more = reply.more or (meta.due and meta.due <= now) or false
+reply.due = meta.keeper == worker.id and meta.due and meta.due - now or nil
+store.hush(worker.id)
+return store.commit(reply)
