@@ -27,3 +27,19 @@ redis: .venv/.installed
 .venv/.installed-dev: .venv/.installed
 	$(INSTALL) -e '.[test,lint]'
 	@touch $@
+
+.PHONY: bench bench-scale
+
+# make bench BENCH="drain --repeats 9" passes arguments on; BENCH=--help lists them.
+bench: .venv-bench/.installed redis
+	@exec .venv-bench/bin/python -m benchmarks $(BENCH)
+
+bench-scale: .venv/.installed redis
+	@mkdir -p build/bench
+	@exec .venv/bin/python -m benchmarks.scale --json build/bench/scale.json
+
+# The peers get an environment of their own.
+.venv-bench/.installed: pyproject.toml constraints.txt | .venv/bin/pip
+	.venv/bin/python -m venv .venv-bench
+	$(subst .venv/,.venv-bench/,$(INSTALL)) -e '.[bench]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""Benchmarks of celery-allot beside its peers. docs/performance.md gives the method."""

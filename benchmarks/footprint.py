@@ -1,0 +1,56 @@
+"""What a worker costs when it is idle, and whether it grows when it is not."""
+
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import psutil
+
+from benchmarks.driver import Figures
+from benchmarks.records import Log
+
+if TYPE_CHECKING:
+    from benchmarks.systems.celery_plain import CelerySystem
+
+_SAMPLES = 10
+_BATCH = 1000
+
+
+def idle(system: "CelerySystem", seconds: int) -> Figures:
+    """Count, as Redis saw them, the scripts and the other commands on the ledger's keys."""
+    client = system.cluster.redis.client(socket_timeout=30)
+    with client, client.monitor() as monitor:
+        began = time.monotonic()
+        time.sleep(seconds)
+        client.echo("over")
+        elapsed = time.monotonic() - began
+        calls = 0
+        while (seen := monitor.next_command())["command"] != "ECHO over":
+            verb, _, rest = seen["command"].lower().partition(" ")
+            if seen["client_type"] != "lua":
+                calls += verb.startswith(("eval", "fcall")) or "allot" in rest
+    return {"idle": calls / elapsed}
+
+
+def _resident(system: "CelerySystem") -> int:
+    total = 0
+    for process in system.cluster.workers[0].processes():
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_info().rss
+    return total
+
+
+def memory(system: "CelerySystem", count: int) -> Figures:
+    """Sample the worker's processes after each tenth of the tasks."""
+    log = Log(system.folder)
+    jobs = log.jobs([0.0] * count)
+    samples = []
+    for tenth in range(_SAMPLES):
+        start, end = (count * n // _SAMPLES for n in (tenth, tenth + 1))
+        for first in range(start, end, _BATCH):
+            system.send(jobs[first : min(first + _BATCH, end)])
+            log.wait(first)
+        log.wait(end)
+        samples.append(_resident(system))
+    log.read(count)
+    return {"memory_growth": max(samples[1:]) / samples[0], "memory": samples[-1] / 2**20}

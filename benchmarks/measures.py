@@ -1,0 +1,56 @@
+"""What runs: each measure's systems, layout and size."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from benchmarks import footprint, trials
+from benchmarks.driver import Trial
+from benchmarks.systems.base import Layout
+
+ONE_HOST = Layout(hosts=1, processes=4, cap=4)
+
+
+@dataclass(frozen=True)
+class Measure:
+    trial: Trial
+    layout: Layout
+    systems: tuple[str, ...]
+    size: int
+    unit: str = "tasks"
+    smaller: Mapping[str, int] = field(default_factory=dict)
+    """Sizes for systems that are slow, and only look better with fewer tasks."""
+    cold: bool = False
+    """Each run needs workers that have run nothing."""
+    once: bool = False
+
+    def size_for(self, system: str, scale: float) -> int:
+        return max(2, round(self.smaller.get(system, self.size) * scale))
+
+
+MEASURES = {
+    "drain": Measure(
+        trials.drain, ONE_HOST, ("allot", "ordinary", "celery", "tuned", "lock"), 2000
+    ),
+    "idle": Measure(footprint.idle, ONE_HOST, ("allot",), 4, unit="seconds"),
+    "round-trip": Measure(
+        trials.round_trip,
+        ONE_HOST,
+        ("allot", "celery", "tuned", "dask", "ray", "luigi"),
+        5000,
+        smaller={"luigi": 100},
+    ),
+    "hand-off": Measure(
+        trials.hand_off,
+        Layout(hosts=2, processes=1, cap=1),
+        ("allot", "celery", "tuned", "lock", "dask", "ray", "luigi"),
+        50,
+    ),
+    "mixed": Measure(trials.mixed, Layout(hosts=2, processes=4, cap=8), ("allot",), 150),
+    "one-per-host": Measure(
+        trials.one_per_host, Layout(hosts=3, processes=2, cap=6), ("allot", "unbuffered"), 12
+    ),
+    "cold-start": Measure(
+        trials.cold_start, Layout(hosts=5, processes=20, cap=100), ("allot",), 100, cold=True
+    ),
+    "memory": Measure(footprint.memory, ONE_HOST, ("allot",), 200_000, once=True),
+}

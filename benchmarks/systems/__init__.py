@@ -1,0 +1,32 @@
+"""The product and its peers. Each is imported only by the process that drives it."""
+
+from importlib import import_module
+from typing import NamedTuple
+
+from benchmarks.systems.base import System
+
+
+class Entry(NamedTuple):
+    title: str
+    module: str
+    class_name: str
+    package: str
+
+
+SYSTEMS = {
+    "allot": Entry("celery-allot", "allot", "Placed", "celery_allot"),
+    "ordinary": Entry("Ordinary tasks, plug-in on", "allot", "Ordinary", "celery_allot"),
+    "celery": Entry("Celery, default", "celery_plain", "Default", "celery"),
+    "tuned": Entry("Celery, tuned", "celery_plain", "Tuned", "celery"),
+    "lock": Entry("Celery, lock and retry", "celery_plain", "Locked", "celery"),
+    "unbuffered": Entry("Celery, -c 1, no prefetch", "celery_plain", "Unbuffered", "celery"),
+    "dask": Entry("Dask", "dask_peer", "Dask", "distributed"),
+    "ray": Entry("Ray", "ray_peer", "Ray", "ray"),
+    "luigi": Entry("Luigi", "luigi_peer", "Luigi", "luigi"),
+}
+
+
+def load(name: str) -> type[System]:
+    entry = SYSTEMS[name]
+    found: type[System] = getattr(import_module(f"{__name__}.{entry.module}"), entry.class_name)
+    return found

@@ -1,0 +1,52 @@
+"""What a trial asks of a system."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.records import Job
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Hosts, the task processes of each (which is also its quota), and a cap over all hosts."""
+
+    hosts: int
+    processes: int
+    cap: int
+
+    @property
+    def host_names(self) -> list[str]:
+        return [f"h{number}" for number in range(self.hosts)]
+
+    @property
+    def all_processes(self) -> int:
+        return self.hosts * self.processes
+
+    @property
+    def cap_binds(self) -> bool:
+        return self.cap < self.all_processes
+
+
+class System(ABC):
+    def __init__(self, layout: Layout, folder: Path) -> None:
+        self.layout = layout
+        self.folder = folder
+
+    @abstractmethod
+    def start(self, stack: ExitStack) -> None:
+        """Start servers and workers, wait until they have joined, and let `stack` stop them."""
+
+    @abstractmethod
+    def send(self, jobs: Sequence[Job]) -> None:
+        """Submit jobs whose results nobody reads."""
+
+    @abstractmethod
+    def gather(self, jobs: Sequence[Job]) -> list[int]:
+        """Submit jobs and return their results."""
+
+    @abstractmethod
+    def settle(self) -> None:
+        """Finish the last trial's housekeeping, so that it is not charged to the next system."""

@@ -1,0 +1,85 @@
+"""The app of every Celery system. Two variables say which one it is, and its layout."""
+
+import json
+import logging
+import os
+from functools import cache
+from typing import Any
+
+import redis
+from billiard.process import current_process
+from celery import Celery
+from redis.lock import Lock
+
+from benchmarks import loads
+from benchmarks.records import set_up_slowly, work
+from benchmarks.systems.base import Layout
+
+KIND = os.environ["BENCH_KIND"]
+LAYOUT = Layout(*json.loads(os.environ["BENCH_LAYOUT"]))
+BROKER = os.environ["CELERY_BROKER_URL"]
+
+app = Celery("bench", broker=BROKER, backend=os.environ["CELERY_RESULT_BACKEND"])
+
+# Workers log at INFO, to say when they have joined. Celery's default has no line for each task.
+for name in ("celery.app.trace", "celery.worker.strategy"):
+    logging.getLogger(name).setLevel(logging.WARNING)
+
+if KIND in ("tuned", "lock"):
+    app.conf.update(
+        worker_prefetch_multiplier=64,
+        worker_disable_rate_limits=True,
+        task_serializer="msgpack",
+        result_serializer="msgpack",
+        accept_content=["msgpack", "json"],
+    )
+if KIND == "unbuffered":
+    app.conf.update(worker_prefetch_multiplier=1, task_acks_late=True)
+if KIND in ("allot", "ordinary"):
+    from celery_allot import Allot
+
+    app.conf.allot_labels = {
+        "quota": {"per_host": LAYOUT.processes},
+        "cap": {"total": LAYOUT.cap},
+        **{label: {"per_host": amount} for label, amount in loads.MIXED_QUOTAS.items()},
+        **{label: {"total": amount} for label, amount in loads.MIXED_CAPS.items()},
+    }
+    Allot(app)
+
+
+def _work(task: Any, path: str, number: int, seconds: float) -> int:
+    return work(task.request.hostname.partition("@")[2], path, number, seconds)
+
+
+@cache
+def _locks() -> list[Lock]:
+    """One lock for each unit of the cap. Each process tries a different one first."""
+    client = redis.Redis.from_url(BROKER)
+    units = [(current_process().index + step) % LAYOUT.cap for step in range(LAYOUT.cap)]
+    return [client.lock(f"cap:{unit}", timeout=60) for unit in units]
+
+
+def _work_under_lock(task: Any, path: str, number: int, seconds: float) -> int:
+    for lock in _locks():
+        if lock.acquire(blocking=False):
+            try:
+                return _work(task, path, number, seconds)
+            finally:
+                lock.release()
+    raise task.retry(countdown=0)
+
+
+_body = _work_under_lock if KIND == "lock" else _work
+_options: dict[str, Any] = {"bind": True, "max_retries": None}
+if KIND == "allot":
+    _options["resources"] = {"quota": 1, "cap": 1}
+app.task(name="quiet", ignore_result=True, **_options)(_body)
+app.task(name="stored", **_options)(_body)
+
+if KIND == "allot":
+    app.task(name="unlabelled", bind=True, ignore_result=True)(_work)
+    app.task(name="alone", bind=True, ignore_result=True, one_per_host=True)(_work)
+
+    @app.task(name="trial", bind=True, ignore_result=True, resources={"cpu": 1})
+    def _trial(task: Any, path: str, number: int, seconds: float) -> None:
+        set_up_slowly(task.request.hostname.partition("@")[2], path, number)
