@@ -1,0 +1,94 @@
+"""Reads the ledger, for the command line, Flower, metrics and errors. Nothing here changes it."""
+
+import time
+from itertools import islice
+
+from celery_allot.ledger.client import Client
+from celery_allot.ledger.codec import Record, pack, unpack
+from celery_allot.ledger.views import snapshot
+from celery_allot.ledger.views.lines import line_id
+from celery_allot.ledger.views.reader import Reader
+from celery_allot.model.cluster import Cluster, Host, Limit
+from celery_allot.model.labels import SLOTS, family
+from celery_allot.model.obstacles import obstacles
+from celery_allot.model.phrases import plain
+from celery_allot.model.plans import plan
+from celery_allot.model.settings import Settings
+from celery_allot.model.unfit import Held, never_fits
+
+
+class Views:
+    """Safe to share between threads. A view is many short reads, so it is not of one instant."""
+
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self._client = client
+        self._settings = settings
+        self._recent: tuple[float, list[Host], dict[str, Limit]] | None = None
+
+    def never_fits(
+        self, shape: Record, without: Held | None = None, max_age: float = 0
+    ) -> str | None:
+        """Why the live hosts could not run the shape even if idle, as a clause; else None.
+
+        `without` is a lease that stays held; with it, caps count too. Hosts that were read up to
+        `max_age` seconds ago are not read again.
+        """
+        recent, reader = self._recent, None
+        if recent is None or time.monotonic() - recent[0] >= max_age:
+            asked, reader = time.monotonic(), Reader(self._client)
+            recent = self._recent = asked, snapshot.read_hosts(reader, self._settings), {}
+        _, hosts, seen = recent
+        # Only a cap differs between the keys of a family, so a new key costs no read.
+        names = {x: x if without else family(x) for x in snapshot.labels_of([shape]) | {SLOTS}}
+        if missing := set(names.values()) - seen.keys():
+            seen |= snapshot.read_limits(reader or Reader(self._client), self._settings, missing)
+        limits = {
+            label: seen[name] if seen[name].declared or label == name else self._own(label)
+            for label, name in names.items()
+        }
+        words = never_fits(plan(shape, limits), Cluster(0, hosts, limits), without)
+        return words and plain(words)
+
+    def _own(self, label: str) -> Limit:
+        entry = self._settings.labels.get(label) or self._settings.labels.get(family(label))
+        return Limit(host_bound=bool(entry and entry.host_bound))
+
+    def shortfall(self, shape: Record) -> str:
+        """A sentence or two on what stands in the shape's way now."""
+        reader = Reader(self._client)
+        cluster = snapshot.read_cluster(reader, self._settings, [shape])
+        line = reader.record("lines", line_id(pack(shape))) or {}
+        order = line.get("order", float("inf"))
+        found = obstacles(snapshot.Kin(reader, [shape]).plan(shape, cluster, order), cluster)
+        sentences = [plain(obstacle.sentence) for obstacle in islice(found, 2)]
+        return " ".join(sentences) or "Nothing stands in its way now."
+
+    def hosts_for(self, bundle: Record) -> list[str]:
+        """The live, undrained hosts that could run the bundle once they have room."""
+        shape = {"kind": "task", "bundles": [bundle]}
+        cluster = snapshot.read_cluster(Reader(self._client), self._settings, [shape])
+        part = plan(shape, cluster.limits).groups[0][0]
+        return [
+            host.name
+            for host in cluster.hosts
+            if host.online
+            and not host.drained
+            and part.allows(host.name)
+            and host.account.empty.fits(part.own)
+            and cluster.serves(host, part.task, part.queue)
+        ]
+
+    def running_on(self, worker_name: str) -> list[tuple[Record, bytes]]:
+        """The record and message of each running task of the live worker with that node name."""
+        reader = Reader(self._client)
+        workers = map(unpack, reader.table("workers")[0].values())
+        named = [w for w in workers if w["name"] == worker_name and not w.get("dead")]
+        if not named:
+            return []
+        # After a crash and a restart, the earlier worker of that name may not be known dead yet.
+        worker = max(named, key=lambda worker: worker["heard"])
+        held = reader.records("tasks", reader.members([f"held:{worker['id']}"])[0])
+        running = [sub for sub, task in held.items() if task["state"] == "running"]
+        running.sort(key=lambda sub: held[sub]["token"])
+        messages = reader.fields("messages", running, page=1)
+        return [(held[sub], message) for sub, message in messages.items()]

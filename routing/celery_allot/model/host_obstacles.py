@@ -1,0 +1,237 @@
+"""Why hosts that are big enough do not take a request now."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+
+from celery_allot.model import phrases
+from celery_allot.model.amounts import format_amount
+from celery_allot.model.cluster import Account, Cluster, Host
+from celery_allot.model.fit import Want, fit, room_for
+from celery_allot.model.labels import ONE_PER_HOST, SLOTS, family
+from celery_allot.model.plans import Part, Plan
+from celery_allot.model.reasons import Obstacle
+
+
+def host_obstacles(plan: Plan, cluster: Cluster) -> Iterator[Obstacle]:
+    """Narrows the hosts step by step, and names the step after which the request does not fit."""
+    if plan.lenders and (lent := _lender(plan, cluster)):
+        yield lent
+        return
+    search = _Search(plan, cluster)
+    online = [host for host in cluster.hosts if host.online]
+    # A draining host still runs what was promised to a lender on it.
+    promised = {lender.host for lender in plan.lenders}
+    taking = [host for host in online if not host.drained or host.name in promised]
+    if not search.fits(online, lambda host: host.ceiling):
+        yield search.unserved(online)
+    elif not search.fits(online, lambda host: host.account.empty):
+        yield search.lowered(online)
+    elif not search.fits(taking, lambda host: host.account.empty):
+        yield search.draining(online)
+    elif not search.fits(taking, lambda host: host.account, in_doubt=False):
+        yield from search.full(taking)
+        if len(taking) < len(online) and search.fits(online, lambda host: host.account):
+            yield search.draining(online)
+        if offline := [host.name for host in cluster.hosts if search.is_missed(host)]:
+            text = f"{phrases.listing(offline)} could help, but {_is(offline)} offline"
+            yield Obstacle("offline", text, "Start a worker there.")
+    elif not search.fits(taking, search.left_by_holds):
+        yield search.held_back(taking)
+
+
+def _roams(part: Part, cluster: Cluster) -> bool:
+    return not any(
+        cluster.limits[label].host_bound for label in part.borrowed if label in part.needs
+    )
+
+
+def _lender(plan: Plan, cluster: Cluster) -> Obstacle | None:
+    roams = all(_roams(part, cluster) for part, _ in plan.groups)
+    wants = [
+        Want(p.borrowed, n, lambda _: True) if roams else Want(p.borrowed, n, p.allows)
+        for p, n in plan.groups
+    ]
+    pools = [(lender.host, lender.pool) for lender in plan.lenders]
+    if fit(wants, pools, None if roams else plan.strategy):
+        return None
+    asked = [(label, amount) for want in wants for label, amount in want.amounts.items()]
+    most = {label: max(pool.free(label) for _, pool in pools) for label, _ in asked}
+    label, amount = next((each for each in asked if each[1] > most[each[0]]), asked[0])
+    advice = "Wait for another borrower to end, or reserve more."
+    if label == SLOTS:
+        text = "it asks for nothing that its lender holds, and such borrowers run one at a time"
+        return Obstacle("lender", text, advice, label)
+    free = format_amount(most[label], label in plan.sizes)
+    needs = phrases.amounts({label: amount}, plan.sizes)
+    text = (
+        f"needs {f'{plan.size} x ' * (plan.size > 1)}{needs} from the reservation or lease it runs "
+        f"within; the most free in one piece is {free}"
+    )
+    return Obstacle("lender", text, advice, label, max(amount - most[label], 0) or None)
+
+
+class _Search:
+    def __init__(self, plan: Plan, cluster: Cluster) -> None:
+        self.plan, self.cluster = plan, cluster
+        self.hosts = {host.name: host for host in cluster.hosts}
+        self.wants = [Want(p.own, count, partial(self._admits, p)) for p, count in plan.groups]
+        self.needs = f"needs {phrases.request(plan, hosts_only=True)}"
+
+    def fits(
+        self,
+        hosts: Iterable[Host],
+        account: Callable[[Host], Account],
+        wants: Sequence[Want] | None = None,
+        in_doubt: bool = True,
+    ) -> bool:
+        spots = ((host.name, account(host)) for host in hosts)
+        answer = fit(wants or self.wants, spots, self.plan.strategy)
+        return in_doubt if answer is None else answer
+
+    def left_by_holds(self, host: Host) -> Account:
+        if host.hold and host.hold.order < self.plan.order and not self.plan.passes:
+            return host.account.taking(host.hold.needs, devices=False)
+        return host.account
+
+    def is_missed(self, host: Host) -> bool:
+        return not (host.online or self.plan.lenders) and any(
+            part.allows(host.name) and host.ceiling.fits(part.own) for part, _ in self.plan.groups
+        )
+
+    def unserved(self, hosts: Sequence[Host]) -> Obstacle:
+        serves = self.cluster.serves
+        for part, _ in self.plan.groups:
+            big = [h for h in hosts if part.allows(h.name) and h.ceiling.fits(part.own)]
+            big = [host for host in big if self._near_lender(part, host.name)]
+            if lacking := [host for host in big if not serves(host, part.task, part.queue)]:
+                where = f"no worker on {phrases.listing([host.name for host in lacking])}"
+                if any(serves(host, part.task, None) for host in lacking):
+                    text = f"{where} that has {part.task} consumes the queue {part.queue}"
+                    advice = f"Start a worker with -Q {part.queue}, or route the task elsewhere."
+                    return Obstacle("unknown_queue", text, advice, part.queue)
+                advice = "Check the task's name, and start a worker that imports its module."
+                return Obstacle(
+                    "unknown_task", f"{where} has the task {part.task}", advice, part.task
+                )
+        text = f"{self.needs}; the hosts of its reservation or lender do not offer that"
+        return Obstacle("too_big", text, "Ask for less, or reserve that too.")
+
+    def lowered(self, hosts: Sequence[Host]) -> Obstacle:
+        cut = [
+            (label, host)
+            for host in self._suited(hosts, lambda host: host.ceiling)
+            for label in self._labels()
+            if host.account.limit(label) < host.ceiling.limit(label)
+        ]
+        stopping = [(label, host) for label, host in cut if self._lacks(host.account.empty, label)]
+        label, host = (stopping or cut)[0]
+        names = [host.name for other, host in stopping or cut if other == label]
+        quota = format_amount(host.account.limit(label), label in self.plan.sizes)
+        text = f"{self.needs}; the quota of {label} is set live to {quota} on {host.name}"
+        text += f", and lowered on {phrases.listing(names[1:])}" if names[1:] else ""
+        advice = f"Undo that: allot reset {label} --host, with the name or pattern it was set for."
+        return Obstacle("paused", text, advice, label)
+
+    def draining(self, hosts: Sequence[Host]) -> Obstacle:
+        names = [host.name for host in self._suited(hosts) if host.drained]
+        text = f"{phrases.listing(names)} could run it, but {_is(names)} draining"
+        return Obstacle("draining", text, f"Undo that: {phrases.command('resume', names[0])}")
+
+    def held_back(self, hosts: Sequence[Host]) -> Obstacle:
+        roomy = self._suited(hosts, lambda host: host.account)
+        held = [host for host in roomy if self.left_by_holds(host) is not host.account]
+        names = phrases.listing([host.name for host in held])
+        text = f"{self.needs}; the room on {names} is held back for an older request"
+        advice = "Wait: it goes first, so that it does not starve."
+        return Obstacle("hold_back", text, advice, line=held[0].hold and held[0].hold.line)
+
+    def full(self, hosts: Sequence[Host]) -> Iterator[Obstacle]:
+        suited, labels = self._suited(hosts), self._labels()
+
+        def alone(label: str) -> list[Want]:
+            return [Want(_only(w.amounts, label), w.count, w.allows) for w in self.wants]
+
+        blocking = (
+            [x for x in labels if not self.fits(suited, lambda host: host.account, alone(x))]
+            or [x for x in labels if any(self._lacks(host.account, x) for host in suited)]
+            or [x for x in labels if any(host.account.used.get(x) for host in suited)]
+        )
+        for label in blocking:
+            yield self._short_of(label, suited)
+
+    def _short_of(self, label: str, suited: Sequence[Host]) -> Obstacle:
+        amount, size = self._most(label), label in self.plan.sizes
+        lacking = [host for host in suited if self._lacks(host.account, label)] or suited
+        names = tuple(host.name for host in lacking)
+        where = phrases.listing(names)
+        best = max(lacking, key=lambda host: host.account.free(label))
+        free = best.account.free(label)
+        enough = max(best.account.used.get(label, 0), best.account.limit(label)) + amount - free
+        raise_it = phrases.command(
+            "set", f"{label}={format_amount(enough, size)}", "--host", best.name
+        )
+        kind, advice = "hosts_full", "Wait for a holder to end, or add a host."
+        if label == SLOTS:
+            kind, text = "slots", f"every slot is taken on {where}"
+            advice = f"Slots are the limit here. Raise them: {raise_it}"
+        elif family(label) == ONE_PER_HOST:
+            text = f"{label.partition(':')[2]} runs one per host, and one runs on {where}"
+        else:
+            needs, most, short = (format_amount(x, size) for x in (amount, free, amount - free))
+            text = f"needs {needs} {label} on one host; none is free on {where}"
+            if free:
+                text = (
+                    f"needs {needs} {label} on one host; {best.name} has {most} free, {short} short"
+                )
+            if not best.account.devices(label):
+                advice = f"Wait for a holder to end, add a host, or raise a quota: {raise_it}"
+        if self.plan.size > 1:
+            text = f"{self.needs}; {self._room(suited)}: {label} is in use on {where}"
+        return Obstacle(kind, text, advice, label, max(amount - free, 0) or None, names)
+
+    def _room(self, hosts: Sequence[Host]) -> str:
+        if len(self.wants) > 1 or self.plan.strategy == "strict_pack":
+            return "they do not all fit now"
+        spots = [(host.name, host.account) for host in hosts]
+        want = self.wants[0]
+        apart = self.plan.strategy == "strict_spread"
+        room = sum(map(want.fits, spots)) if apart else room_for(want, spots)
+        return f"there is room for {room} of {want.count} now"
+
+    def _suited(
+        self,
+        hosts: Sequence[Host],
+        account: Callable[[Host], Account] = lambda host: host.account.empty,
+    ) -> list[Host]:
+        return [h for h in hosts if any(want.fits((h.name, account(h))) for want in self.wants)]
+
+    def _labels(self) -> list[str]:
+        labels = dict.fromkeys(label for want in self.wants for label in want.amounts)
+        return sorted(labels, key=SLOTS.__eq__)
+
+    def _most(self, label: str) -> int:
+        return max(want.amounts.get(label, 0) for want in self.wants)
+
+    def _lacks(self, account: Account, label: str) -> bool:
+        return account.free(label) < self._most(label)
+
+    def _admits(self, part: Part, name: str) -> bool:
+        return (
+            part.allows(name)
+            and self.cluster.serves(self.hosts[name], part.task, part.queue)
+            and self._near_lender(part, name)
+        )
+
+    def _near_lender(self, part: Part, name: str) -> bool:
+        lenders = self.plan.lenders
+        if not lenders or _roams(part, self.cluster):
+            return True
+        return any(lender.host == name and lender.pool.fits(part.borrowed) for lender in lenders)
+
+
+def _only(amounts: Mapping[str, int], label: str) -> dict[str, int]:
+    return {label: amounts[label]} if label in amounts else {}
+
+
+def _is(names: Sequence[str]) -> str:
+    return "is" if len(names) == 1 else "are"

@@ -1,0 +1,96 @@
+"""Requests, times and lists in plain words."""
+
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+
+from celery_allot.model.amounts import format_amount
+from celery_allot.model.labels import ONE_PER_HOST, family
+from celery_allot.model.plans import Part, Plan
+
+_LISTED = 4
+
+
+def plain(text: str) -> str:
+    """One line that a terminal shows as it is: control characters are spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(items: Sequence[str]) -> str:
+    if len(items) > _LISTED + 1:
+        items = [*items[:_LISTED], f"{len(items) - _LISTED:,} more"]
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def duration(seconds: float) -> str:
+    seconds = max(seconds, 0)
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f}".removesuffix(".0") + " s"
+    whole = round(seconds)
+    big, name, small, unit = next(
+        scale
+        for scale in ((86400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s"))
+        if whole >= scale[0]
+    )
+    rest = whole % big // small
+    return f"{whole // big} {name}" + (f" {rest} {unit}" if rest else "")
+
+
+def rate(starts: int, microseconds: int) -> str:
+    return f"{count(starts, 'start')} in {duration(microseconds / 1e6)}"
+
+
+def amounts(needs: Mapping[str, int], sizes: Collection[str]) -> str:
+    """Such as "2 cpu and 4GB memory"."""
+    return listing(
+        [
+            f"no other {label.partition(':')[2]}"
+            if family(label) == ONE_PER_HOST
+            else f"{format_amount(amount, label in sizes)} {label}"
+            for label, amount in needs.items()
+        ]
+    )
+
+
+def command(*words: str) -> str:
+    return shlex.join(("allot", *words))
+
+
+def request(plan: Plan, hosts_only: bool = False) -> str:
+    """Such as "4 hosts with 16 cpu each". `hosts_only` leaves out labels that only have a cap."""
+
+    def needs(part: Part) -> str:
+        kept = {k: v for k, v in part.needs.items() if not hosts_only or k in part.own}
+        return amounts(kept, plan.sizes)
+
+    def where(part: Part) -> str:
+        return f" named {part.on_host}" if part.on_host else ""
+
+    first = plan.groups[0][0]
+    kinds: dict[tuple[str, str], int] = {}
+    for part, many in plan.groups:
+        kind = needs(part), where(part)
+        kinds[kind] = kinds.get(kind, 0) + many
+    asked = needs(first)
+    if plan.size == 1:
+        return f"a host{where(first)}" + (f" with {asked}" if asked else "")
+    if plan.strategy == "strict_spread" and len(kinds) == 1:
+        return f"{plan.size} hosts{where(first)}" + (f" with {asked} each" if asked else "")
+    parts = listing(
+        [
+            f"{many} x {what or 'a slot'}" + (f" on a host{named}" if named else "")
+            for (what, named), many in kinds.items()
+        ]
+    )
+    if plan.strategy == "strict_spread":
+        return f"{plan.size} hosts, for {parts}"
+    return (
+        f"one host with room for {parts}" if plan.strategy == "strict_pack" else f"room for {parts}"
+    )

@@ -1,0 +1,64 @@
+"""The reasons for which a request waits."""
+
+from dataclasses import dataclass
+
+from celery_allot.model.labels import ONE_PER_HOST, family
+from celery_allot.model.phrases import plain
+
+KINDS = {
+    "cap": "the cap on {} is full",
+    "above_cap": "the request is above the cap on {}",
+    "paused": "{} is paused or lowered",
+    "rate": "the rate of {} is used up",
+    "hosts_full": "hosts have too little {} free",
+    "slots": "every slot is taken",
+    "too_big": "no host is big enough",
+    "offline": "hosts are offline",
+    "draining": "hosts are draining",
+    "unknown_task": "no worker has the task {}",
+    "unknown_queue": "no worker consumes the queue {}",
+    "undeclared": "no worker declares {}",
+    "hold_back": "room is held back for an older request",
+    "parent": "its own parent holds the {}",
+    "lender": "the reservation or lease it runs within is in use",
+    "recovery": "grants are paused after a Redis restart",
+    "eta": "its ETA has not come",
+    "after": "the attempt before it has not ended",
+    "forming": "the rest of its gang has not been sent",
+    "ready": "it is about to start",
+}
+_OPENERS = {"needs": "It needs"} | {
+    word: word.title() for word in ("no", "it", "its", "every", "the")
+}
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    kind: str
+    """A key of KINDS."""
+    text: str
+    """What stands in the way, as a clause."""
+    help: str = ""
+    subject: str | None = None
+    """The label, task or queue that it is about."""
+    short: int | None = None
+    """How much of that label is missing."""
+    hosts: tuple[str, ...] | None = None
+    """Where the label's holders matter. None: on any host."""
+    line: str | None = None
+    """The line that holds back."""
+
+    @property
+    def sentence(self) -> str:
+        """A clause that starts with a label or a host keeps that name's spelling."""
+        first, _, rest = self.text.partition(" ")
+        return f"{_OPENERS.get(first, first)} {rest}."
+
+    @property
+    def summary(self) -> str:
+        """The same for all requests that wait alike, whatever their keys and amounts."""
+        subject = self.subject or ""
+        if self.kind == "hosts_full" and family(subject) == ONE_PER_HOST:
+            return "one per host, and every host runs one"
+        named = self.kind in ("unknown_task", "unknown_queue")
+        return plain(KINDS[self.kind].format(subject if named else family(subject)))
