@@ -77,6 +77,8 @@ class Host:
     drained: bool = False
     hold: Hold | None = None
     workers: tuple[str, ...] = ()
+    leases: int = 0
+    """Those of tasks; a reservation's bundles are not counted."""
     profiles: frozenset[str] = frozenset()
     """Those of its workers that still take grants."""
     sizes: frozenset[str] = frozenset()

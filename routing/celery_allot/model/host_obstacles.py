@@ -89,7 +89,7 @@ class _Search:
         return in_doubt if answer is None else answer
 
     def left_by_holds(self, host: Host) -> Account:
-        if host.hold and host.hold.order < self.plan.order and not self.plan.passes:
+        if host.hold and self.plan.yields_to(host.hold):
             return host.account.taking(host.hold.needs, devices=False)
         return host.account
 
@@ -142,8 +142,9 @@ class _Search:
         held = [host for host in roomy if self.left_by_holds(host) is not host.account]
         names = phrases.listing([host.name for host in held])
         text = f"{self.needs}; the room on {names} is held back for an older request"
-        advice = "Wait: it goes first, so that it does not starve."
-        return Obstacle("hold_back", text, advice, line=held[0].hold and held[0].hold.line)
+        advice = "Wait: that one goes first, so that it does not starve."
+        lines = (host.hold.line for host in held if host.hold)
+        return Obstacle("hold_back", text, advice, line=next(lines, None))
 
     def full(self, hosts: Sequence[Host]) -> Iterator[Obstacle]:
         suited, labels = self._suited(hosts), self._labels()

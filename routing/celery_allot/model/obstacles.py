@@ -73,11 +73,10 @@ def _caps(plan: Plan, cluster: Cluster) -> Iterator[Obstacle]:
             text = f"{start}; {left} of the cap of {cap} is free, {short} short"
             advice = f"Wait for a holder to end, or raise the cap: {raise_it}"
             yield Obstacle("cap", text, advice, label, amount - free)
-        elif (hold := limit.hold) and hold.order < plan.order and not plan.passes:
-            if amount > free - hold.needs[label]:
-                text = f"{start}; the {left} free under the cap is held back for an older request"
-                advice = "Wait: it goes first, so that it does not starve."
-                yield Obstacle("hold_back", text, advice, label, line=hold.line)
+        elif (hold := limit.hold) and plan.yields_to(hold) and amount > free - hold.needs[label]:
+            text = f"{start}; the {left} free under the cap is held back for an older request"
+            advice = "Wait: that one goes first, so that it does not starve."
+            yield Obstacle("hold_back", text, advice, label, line=hold.line)
 
 
 def _rates(plan: Plan, cluster: Cluster) -> Iterator[Obstacle]:

@@ -1,13 +1,13 @@
 """A shape read against the labels and lenders of one moment, as in the ledger's plans.lua."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
 from celery_allot.model.amounts import UNIT
-from celery_allot.model.cluster import Account, Limit
+from celery_allot.model.cluster import Account, Hold, Limit
 from celery_allot.model.labels import SLOTS
 
 
@@ -62,10 +62,14 @@ class Plan:
     def size(self) -> int:
         return sum(count for _, count in self.groups)
 
-    @property
-    def passes(self) -> bool:
-        """Whether hold-backs let it through."""
-        return bool(self.lenders or self.parents)
+    def yields_to(self, hold: Hold) -> bool:
+        """What a running lease sends passes any hold-back."""
+        return hold.order < self.order and not (self.lenders or self.parents)
+
+
+def outline(shape: Mapping[str, Any]) -> Plan:
+    """Enough of a plan to put the request in words."""
+    return plan(shape, defaultdict(Limit))
 
 
 def plan(

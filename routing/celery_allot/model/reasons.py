@@ -62,3 +62,6 @@ class Obstacle:
             return "one per host, and every host runs one"
         named = self.kind in ("unknown_task", "unknown_queue")
         return plain(KINDS[self.kind].format(subject if named else family(subject)))
+
+
+READY = Obstacle("ready", "no limit stands in its way, so a worker's next call should take it")

@@ -6,8 +6,17 @@ from itertools import islice
 from celery_allot.ledger.client import Client
 from celery_allot.ledger.codec import Record, pack, unpack
 from celery_allot.ledger.views import snapshot
+from celery_allot.ledger.views.history import read_timeline
 from celery_allot.ledger.views.lines import line_id
+from celery_allot.ledger.views.metrics import Metrics, read_metrics
+from celery_allot.ledger.views.read_status import read_status
+from celery_allot.ledger.views.read_why import read_why
 from celery_allot.ledger.views.reader import Reader
+from celery_allot.ledger.views.status import HostStatus, Status
+from celery_allot.ledger.views.timeline import Timeline
+from celery_allot.ledger.views.usage import read_host_statuses
+from celery_allot.ledger.views.waiting import Finder, WaitingPage
+from celery_allot.ledger.views.why import Why
 from celery_allot.model.cluster import Cluster, Host, Limit
 from celery_allot.model.labels import SLOTS, family
 from celery_allot.model.obstacles import obstacles
@@ -15,6 +24,8 @@ from celery_allot.model.phrases import plain
 from celery_allot.model.plans import plan
 from celery_allot.model.settings import Settings
 from celery_allot.model.unfit import Held, never_fits
+
+__all__ = ["HostStatus", "Metrics", "Status", "Timeline", "Views", "WaitingPage", "Why"]
 
 
 class Views:
@@ -24,6 +35,40 @@ class Views:
         self._client = client
         self._settings = settings
         self._recent: tuple[float, list[Host], dict[str, Limit]] | None = None
+
+    def status(self) -> Status:
+        """Hosts, caps, gangs, reservations, and waiting requests by reason."""
+        return read_status(Reader(self._client), self._settings)
+
+    def why(self, task_id: str) -> Why:
+        """The state of a task or a reservation, and all that stands in its way."""
+        return read_why(Reader(self._client), self._settings, task_id)
+
+    def timeline(
+        self, limit: int = 1000, host: str | None = None, name: str | None = None
+    ) -> Timeline:
+        """The last `limit` ended attempts, and as many running ones."""
+        return read_timeline(Reader(self._client), self._settings, limit, host, name)
+
+    def waiting(
+        self, search: str = "", reason: str = "", cursor: str | None = None, limit: int = 50
+    ) -> WaitingPage:
+        """A page of waiting requests, line by line, then those that wait for an ETA.
+
+        `search` is a whole id, or a part of a task's name or of a label. `reason` is the `kind` or
+        the `summary` of a group in `status().reasons`. `cursor` is the `next` of the page before.
+        """
+        return Finder(Reader(self._client), self._settings, search, reason).page(cursor, limit)
+
+    def host(self, name: str) -> HostStatus | None:
+        """One host that the ledger knows, at a cost that does not grow with the cluster."""
+        reader = Reader(self._client)
+        record = reader.record("hosts", name)
+        return read_host_statuses(reader, [snapshot.host_of(record)])[0] if record else None
+
+    def metrics(self) -> Metrics:
+        """Cheaper than `status`: it looks at no waiting line."""
+        return read_metrics(Reader(self._client), self._settings)
 
     def never_fits(
         self, shape: Record, without: Held | None = None, max_age: float = 0
@@ -39,19 +84,15 @@ class Views:
             recent = self._recent = asked, snapshot.read_hosts(reader, self._settings), {}
         _, hosts, seen = recent
         # Only a cap differs between the keys of a family, so a new key costs no read.
-        names = {x: x if without else family(x) for x in snapshot.labels_of([shape]) | {SLOTS}}
+        names = {
+            label: label if without or label in self._settings.labels else family(label)
+            for label in snapshot.labels_of([shape]) | {SLOTS}
+        }
         if missing := set(names.values()) - seen.keys():
             seen |= snapshot.read_limits(reader or Reader(self._client), self._settings, missing)
-        limits = {
-            label: seen[name] if seen[name].declared or label == name else self._own(label)
-            for label, name in names.items()
-        }
+        limits = {label: seen[name] for label, name in names.items()}
         words = never_fits(plan(shape, limits), Cluster(0, hosts, limits), without)
         return words and plain(words)
-
-    def _own(self, label: str) -> Limit:
-        entry = self._settings.labels.get(label) or self._settings.labels.get(family(label))
-        return Limit(host_bound=bool(entry and entry.host_bound))
 
     def shortfall(self, shape: Record) -> str:
         """A sentence or two on what stands in the shape's way now."""

@@ -50,7 +50,8 @@ class Reader:
 
     def fields(self, name: str, fields: Iterable[str], page: int = PAGE) -> dict[str, bytes]:
         """Those fields of a hash that still exist."""
-        found, pending = {}, iter(dict.fromkeys(fields))
+        found: dict[str, bytes] = {}
+        pending = iter(dict.fromkeys(fields))
         while some := list(islice(pending, page)):
             values = self.client.command("HMGET", self.key(name), *map(raw, some))
             found |= {k: v for k, v in zip(some, values, strict=True) if v is not None}

@@ -46,6 +46,7 @@ def host_of(record: Record) -> Host:
         drained=bool(record.get("drained")),
         hold=Hold(hold["line"], hold["order"], dict(hold["needs"])) if hold else None,
         workers=tuple(seats),
+        leases=sum(seat["leases"] for seat in seats.values()),
         profiles=frozenset(seat["profile"] for seat in seats.values() if not seat.get("closing")),
         sizes=frozenset(record.get("sizes", ())),
         live=frozenset(x for x in labels if account.limit(x) != declared.limit(x)),
@@ -109,7 +110,7 @@ def _limit(label: str, records: Mapping[str, Record], usage: Record, settings: S
     own, shared = records.get(label, {}), records.get(family(label), {})
     configured = settings.labels.get(label) or settings.labels.get(family(label))
     declared = "spec" in own or "spec" in shared
-    spec = dict(own.get("spec", shared.get("spec", ())))
+    spec = dict(own["spec"] if "spec" in own else shared.get("spec", ()))
     if configured and not declared:
         spec = {"host": configured.host_bound, "total": configured.total, "rate": configured.rate}
     ranked = own.get("live"), dict(own.get("spec", ())).get("total"), shared.get("live")
