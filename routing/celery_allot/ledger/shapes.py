@@ -60,7 +60,8 @@ def lua_pattern(glob: str) -> str | None:
     """The Lua pattern that matches what `fnmatchcase` does, or None for a plain name."""
     if not any(character in glob for character in "*?["):
         return None
-    parts, at = [], 0
+    parts: list[str] = []
+    at = 0
     while at < len(glob):
         character, at = glob[at], at + 1
         negated = glob.startswith("!", at)

@@ -1,0 +1,1 @@
+"""Work that spans hosts: gangs, reservations, and one run on every host."""

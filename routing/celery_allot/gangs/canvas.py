@@ -1,0 +1,79 @@
+"""Gangs and every_host. Celery flattens and unrolls groups, so each member carries its place."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from celery import group, signature
+
+from celery_allot.ledger import shapes
+from celery_allot.model.errors import ConfigError, Unschedulable
+from celery_allot.model.request import OPTION_NAMES, describe_needs
+from celery_allot.model.wording import did_you_mean, show
+from celery_allot.publish.declared import request_of
+from celery_allot.publish.header import GANG_OPTION, PINNED_OPTION
+from celery_allot.publish.site import site_of
+from celery_allot.publish.submit import new_sub
+
+MAX_MEMBERS = 1024
+
+
+def gang(signatures: Iterable[Any], strategy: str = "strict_spread") -> Any:
+    """A group whose members all start, or none does. It fails as a whole."""
+    check_strategy(strategy, "gang")
+    if isinstance(signatures, group):
+        signatures = signatures.tasks
+    if isinstance(signatures, Mapping | str) or not isinstance(signatures, Iterable):
+        raise ConfigError(f"gang() takes a list of signatures, not {show(signatures)}.")
+    members = [_one_task(each, "A gang's member") for each in signatures]
+    if not 0 < len(members) <= MAX_MEMBERS:
+        raise ConfigError(
+            f"A gang has from 1 to {MAX_MEMBERS} members, but this one has {len(members)}."
+        )
+    place = {"id": new_sub(), "size": len(members), "strategy": strategy}
+    site_of(members[0].app)
+    placed = [
+        each.set(**{GANG_OPTION: place | {"rank": rank}}) for rank, each in enumerate(members)
+    ]
+    return group(placed, app=members[0].app)
+
+
+def every_host(signature: Any) -> Any:
+    """A group with one run on each host that is live now and fits the task."""
+    task = _one_task(signature, "every_host()'s argument")
+    site = site_of(task.app)
+    if site.app.conf.task_always_eager:
+        return group([task], app=site.app)
+    options = {name: task.options[name] for name in OPTION_NAMES if name in task.options}
+    name, request = request_of(site, task.task, options, lambda: (task.args, task.kwargs))
+    routing = {"queue": getattr(site.app.tasks.get(name), "queue", None)} | task.options
+    routing = {"queue": routing["queue"]} if routing["queue"] else {}
+    route = site.app.amqp.router.route(routing, name, task.args, task.kwargs)
+    bundle = shapes.bundle(
+        request.needs, request.sizes, name=name, queue=route["queue"].name, on_host=request.on_host
+    )
+    hosts = sorted(site.views.hosts_for(bundle))
+    if not hosts:
+        raise Unschedulable(
+            f"every_host({name}) found no live host for it, with "
+            f"{describe_needs(request.needs, request.sizes)}. "
+            + site.views.shortfall(shapes.shape([bundle]))
+        )
+    runs = [task.clone().set(on_host=host, **{PINNED_OPTION: True}) for host in hosts]
+    return group(runs, app=site.app)
+
+
+def check_strategy(strategy: object, what: str) -> None:
+    if strategy not in shapes.STRATEGIES:
+        raise ConfigError(
+            f"{what}: the strategy {show(strategy)} is not known."
+            f"{did_you_mean(str(strategy), shapes.STRATEGIES)} "
+            f"Use one of {', '.join(shapes.STRATEGIES)}."
+        )
+
+
+def _one_task(given: object, what: str) -> Any:
+    if not isinstance(given, Mapping) or "task" not in given:
+        raise ConfigError(f"{what} is {show(given)}. Pass a signature, such as task.s(1).")
+    if given.get("subtask_type"):
+        raise ConfigError(f"{what} is a {given['subtask_type']}. Pass one task's signature.")
+    return signature(given).clone()

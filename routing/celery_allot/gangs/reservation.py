@@ -1,0 +1,180 @@
+"""Bundles held for the length of a block."""
+
+import contextlib
+import math
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+from celery_allot.gangs.canvas import MAX_MEMBERS, check_strategy
+from celery_allot.ledger import shapes
+from celery_allot.ledger.codec import Record, pack
+from celery_allot.ledger.transitions import SECOND
+from celery_allot.model.errors import (
+    AllotError,
+    ConfigError,
+    LeaseLost,
+    LedgerUnavailable,
+    Unschedulable,
+)
+from celery_allot.model.request import describe_needs, parse_bundle
+from celery_allot.model.wording import show
+from celery_allot.publish import context, header, refusals, upstream
+from celery_allot.publish.lease import Lender
+from celery_allot.publish.site import Site, site_of
+from celery_allot.publish.submit import new_sub, priority_level
+
+_WHO = "The reservation"
+
+
+def reserve(
+    bundles: Iterable[Mapping[str, object]],
+    strategy: str = "strict_spread",
+    timeout: float | None = None,
+) -> "Reservation":
+    """For a `with` block: waits until every bundle is held at once, or `timeout` seconds."""
+    task = upstream.worker_task()
+    site = site_of(task.app if task else None)
+    check_strategy(strategy, "reserve")
+    if isinstance(bundles, Mapping | str) or not isinstance(bundles, Iterable):
+        raise ConfigError(f"reserve() takes a list such as [{{'cpu': 2}}], not {show(bundles)}.")
+    requests = [
+        parse_bundle(site.settings, bundle, f"reserve: bundle {number}")
+        for number, bundle in enumerate(bundles, 1)
+    ]
+    if not 0 < len(requests) <= MAX_MEMBERS:
+        raise ConfigError(
+            f"A reservation has from 1 to {MAX_MEMBERS} bundles, but this one has {len(requests)}."
+        )
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+        raise ConfigError(f"reserve: timeout is {show(timeout)}. Write seconds, or None.")
+    parts = [shapes.bundle(request.needs, request.sizes) for request in requests]
+    return Reservation(site, parts, strategy, math.inf if timeout is None else timeout)
+
+
+class Reservation(Lender):
+    def __init__(self, site: Site, bundles: list[Record], strategy: str, timeout: float) -> None:
+        self.id = new_sub()
+        """What `allot why` takes."""
+        self.hosts: list[str] = []
+        """The host of each bundle."""
+        self._site = site
+        self._bundles = bundles
+        self._strategy = strategy
+        self._timeout = timeout
+        self._reference = {"sub": self.id}
+        self._entered = False
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        if self._entered:
+            raise ConfigError("A reservation can be used once. Call reserve() again.")
+        self._entered = True
+        if self._site.app.conf.task_always_eager:
+            self.hosts = [socket.gethostname()] * len(self._bundles)
+            return self
+        with contextlib.ExitStack() as cleanup:
+            shape = self._shape()
+            self._check(shape)
+            cleanup.callback(self._close, os.getpid())
+            self._ask(shape)
+            self._wait(shape)
+            if context.running.attempt is None:
+                closed = threading.Event()
+                cleanup.callback(closed.set)
+                threading.Thread(target=self._renew, args=(closed,), daemon=True).start()
+            cleanup.callback(context.reservation.reset, context.reservation.set(self._reference))
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def __repr__(self) -> str:
+        return f"<Reservation {self.id} on {', '.join(self.hosts) or 'no host yet'}>"
+
+    def _shape(self) -> Record:
+        inherited: header.Header = {}
+        header.add_sender(inherited, self.id)
+        return shapes.shape(
+            self._bundles,
+            kind="reservation",
+            strategy=self._strategy,
+            priority=priority_level(self._site, None),
+            parent=inherited.get("parent"),
+            within=inherited.get("within"),
+        )
+
+    def _check(self, shape: Record) -> None:
+        site, attempt = self._site, context.running.attempt
+        if "within" in shape or refusals.over_caps(site, shape):
+            return
+        refusals.check_hosts(site, _WHO, shape)
+        if attempt is None:
+            return
+        lease = attempt.lease
+        reason = site.views.never_fits(shape, without=(lease.host, lease._needs))
+        if reason and not site.views.never_fits(shape, without=(lease.host, {})):
+            held = {label: lease._needs[label] for label in lease.resources}
+            raise Unschedulable(
+                f"{_WHO} can never be granted while the task that asks for it holds "
+                f"{describe_needs(held, lease._sizes)} on {lease.host}: it {reason}. Give that "
+                "task no such label, or lend what it holds with within=current_lease()."
+            )
+
+    def _ask(self, shape: Record) -> None:
+        site, attempt, task = self._site, context.running.attempt, upstream.worker_task()
+        asker = f"{task.name}[{task.request.id}]" if task else None
+        reply = site.ledger.reserve(
+            {
+                "sub": self.id,
+                "shape": pack(shape),
+                "name": asker or f"process {os.getpid()} on {socket.gethostname()}",
+                "owner": attempt and [attempt.sub, attempt.lease.token],
+                "period": int(site.settings.lease_seconds * SECOND),
+                "over": refusals.over_caps(site, shape),
+            }
+        )
+        if "refused" in reply:
+            raise refusals.explain(site, _WHO, shape, reply["refused"])
+
+    def _wait(self, shape: Record) -> None:
+        ledger, period = self._site.ledger, self._site.settings.lease_seconds
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                reply = ledger.renew(self.id, period)
+                if reply["state"] == "held":
+                    self.hosts = [host for host, _ in reply["peers"]]
+                    return
+                if reply["state"] == "closed":
+                    raise LeaseLost(
+                        f"{_WHO} ended before it could be used: the one around it was released, "
+                        "a host left, or Redis lost it. Call reserve() again."
+                    )
+                left = deadline - time.monotonic()
+                if left <= 0:
+                    raise Unschedulable(
+                        f"{_WHO} was not granted within {self._timeout:g} s. "
+                        + self._site.views.shortfall(shape)
+                    )
+                pause = max(0.01, min(left, 1, period / 5))
+                ledger.client.command("BLPOP", ledger.client.keys("bell", self.id), pause)
+            except LedgerUnavailable:
+                if time.monotonic() > min(deadline, ledger.client.answered + period):
+                    raise
+
+    def _renew(self, closed: threading.Event) -> None:
+        period = self._site.settings.lease_seconds
+        while not closed.wait(period / 5):
+            with contextlib.suppress(AllotError):
+                self._site.ledger.renew(self.id, period)
+
+    def _close(self, pid: int) -> None:
+        # If Redis is away, it lapses by itself. A forked child must not close its parent's.
+        with contextlib.suppress(LedgerUnavailable):
+            if os.getpid() == pid:
+                self._site.ledger.unreserve(self.id)

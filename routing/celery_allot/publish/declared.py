@@ -1,0 +1,127 @@
+"""The options that a task carries, and the request that a call of it makes."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from celery_allot.model.errors import AllotError, ConfigError
+from celery_allot.model.request import (
+    MAX_LABELS,
+    OPTION_NAMES,
+    Request,
+    build_request,
+    check_declared,
+    is_templated,
+)
+from celery_allot.publish.site import Site
+
+MAPS = ("celery.map", "celery.starmap")
+
+Options = Mapping[str, Any]
+Call = Callable[[], tuple[Sequence[Any], Mapping[str, Any]]]
+"""Gives a call's args and kwargs. A worker would have to decode them, so it is called late."""
+
+
+def declared_options(site: Site, name: str) -> Options | None:
+    """None for a task that this app does not have."""
+    options: Options | None = site.cache.get(name)
+    if options is None and (task := site.app.tasks.get(name)) is not None:
+        values = ((option, getattr(task, option, None)) for option in OPTION_NAMES)
+        options = site.cache[name] = {option: value for option, value in values if value}
+    return options
+
+
+def request_of(site: Site, name: str, options: Options, call: Call) -> tuple[str, Request]:
+    """The name of the task that will run, and what it needs. A map stands for its inner task."""
+    if name in MAPS:
+        return _request_of_map(site, name, options, call()[1])
+    request: Request | None = None if options else site.cache.get(("request", name))
+    if request is None:
+        task, declared = site.app.tasks.get(name), declared_options(site, name) or {}
+        request = build_request(site.settings, name, declared, options, lambda: _bind(task, call))
+        if request.placed:
+            _refuse_rate_limit(site, task)
+        if not options and not is_templated(declared):
+            site.cache["request", name] = request
+    return name, request
+
+
+def registered_requests(site: Site) -> list[Request]:
+    return [_check(site, name) for name in site.app.tasks if declared_options(site, name)]
+
+
+def check_tasks(site: Site) -> list[AllotError]:
+    """The faults in the options of every registered task."""
+    faults = []
+    for name in sorted(site.app.tasks):
+        try:
+            if declared_options(site, name):
+                _check(site, name)
+        except AllotError as fault:
+            faults.append(fault)
+    return faults
+
+
+def _check(site: Site, name: str) -> Request:
+    task, declared = site.app.tasks[name], declared_options(site, name) or {}
+    if "within" in declared:
+        raise ConfigError(
+            f"{name} has within= among its own options, but a reservation or a lease exists only "
+            "at run time. Pass it to apply_async, or to a signature's .set()."
+        )
+    parameters = inspect.signature(task.run).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    request = check_declared(site.settings, name, declared, None if takes_any else parameters)
+    if request.placed:
+        _refuse_rate_limit(site, task)
+    return request
+
+
+def _refuse_rate_limit(site: Site, task: Any) -> None:
+    limit = getattr(task, "rate_limit", None)
+    if limit and limit != site.app.conf.task_default_rate_limit:
+        raise ConfigError(
+            f"{task.name} has rate_limit={limit!r}, which would make it sit idle on what it holds. "
+            f"Give one of its labels a rate instead: {{'rate': {limit!r}}} in allot_labels."
+        )
+
+
+def _bind(task: Any, call: Call) -> Mapping[str, object]:
+    args, kwargs = call()
+    try:
+        bound = inspect.signature(task.run).bind_partial(*args, **kwargs)
+    except TypeError as error:
+        raise ConfigError(f"{task.name}: its arguments cannot fill its labels: {error}.") from None
+    bound.apply_defaults()
+    return {**kwargs, **bound.arguments}
+
+
+def _request_of_map(
+    site: Site, name: str, options: Options, kwargs: Mapping[str, Any]
+) -> tuple[str, Request]:
+    inner = kwargs.get("task")
+    if not isinstance(inner, Mapping) or inner.get("task") not in site.app.tasks:
+        return name, Request()
+    own = inner.get("options") or {}
+    merged = {key: own[key] for key in OPTION_NAMES if own.get(key) is not None} | dict(options)
+    if own.get("resources") and options.get("resources"):
+        merged["resources"] = {**own["resources"], **options["resources"]}
+    items = list(kwargs.get("it") or ())
+    if not is_templated(merged) and not is_templated(declared_options(site, inner["task"]) or {}):
+        items = items[:1]
+
+    # The items run one after another, so the map holds the most that any one needs.
+    needs: dict[str, int] = {}
+    sizes: frozenset[str] = frozenset()
+    last = Request()
+    for item in items:
+        args = item if name == "celery.starmap" else (item,)
+        last = request_of(site, inner["task"], merged, lambda: (args, {}))[1]  # noqa: B023
+        needs |= {label: max(units, needs.get(label, 0)) for label, units in last.needs.items()}
+        sizes |= last.sizes
+        if len(needs) > MAX_LABELS:
+            raise ConfigError(
+                f"This map of {inner['task']} would hold more than {MAX_LABELS} labels and keys "
+                "at once. Use smaller chunks, or a group."
+            )
+    return inner["task"], Request(needs, sizes, last.on_host, last.memory_up_to)

@@ -1,0 +1,114 @@
+"""Works out a message's `allot` header from the call's options and from who is sending it.
+
+options   the call's own resources, one_per_host, on_host and memory_up_to
+pinned    on_host is an exact host, and the task fails if that host is gone
+within    the reservation or the lease that it draws on
+parent    the lease that may be waiting for it, and so lets it pass a hold-back
+gang      id, rank, size and strategy
+checked   a worker has compared the request with its own definition of the task
+id        the task that all this is about, in case a sender copies its own headers
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from celery_allot.model.errors import ConfigError
+from celery_allot.model.request import OPTION_NAMES, SAME_HOST
+from celery_allot.model.wording import show
+from celery_allot.publish import context, upstream
+from celery_allot.publish.context import HEADER
+from celery_allot.publish.lease import Lender
+
+GANG_OPTION = "allot_gang"
+PINNED_OPTION = "allot_pinned"
+SEND_OPTIONS = frozenset({*OPTION_NAMES, GANG_OPTION, PINNED_OPTION})
+
+Header = dict[str, Any]
+
+
+def read(headers: Mapping[str, Any] | None, task_id: str) -> Header:
+    """A copy of the header that a message already has, as on a retry."""
+    header = headers.get(HEADER) if headers else None
+    if not isinstance(header, Mapping) or header.get("id", task_id) != task_id:
+        return {}
+    return dict(header)
+
+
+def add_options(header: Header, given: Mapping[str, Any], name: str, group: str | None) -> None:
+    options = dict(header.get("options") or {})
+    for option in OPTION_NAMES:
+        value = given.get(option)
+        if value is None:
+            continue
+        if option == "within":
+            header["within"] = _reference(value, name)
+        elif option == "resources" and isinstance(value, Mapping) and options.get(option):
+            options[option] = {**options[option], **value}
+        else:
+            options[option] = value
+    if options:
+        header["options"] = options
+    if given.get("on_host") is not None:
+        header["pinned"] = bool(given.get(PINNED_OPTION))
+    if place := given.get(GANG_OPTION):
+        # Each sending of a signature has a group id of its own.
+        header["gang"] = {**place, "id": f"{place['id']}/{group or ''}"}
+
+
+def add_sender(header: Header, task_id: str) -> None:
+    """Adds what a placed task inherits from the task or the block that sends it."""
+    attempt, task = context.running.attempt, upstream.worker_task()
+    own_successor = task is not None and task.request.id == task_id
+    if "within" not in header:
+        within = None if own_successor else context.reservation.get()
+        if within is None and attempt and (inherited := attempt.header.get("within")):
+            # A reservation reaches all that its borrowers send. A lent lease reaches only the
+            # rest of the canvas that it was lent to.
+            continues = own_successor or not attempt.in_body
+            within = inherited if continues or "token" not in inherited else None
+        if within:
+            header["within"] = within
+    if "parent" not in header and (parent := parent_of(task_id)):
+        header["parent"] = parent
+
+
+def parent_of(task_id: str | None) -> str | None:
+    attempt = context.running.attempt
+    if attempt is not None:
+        waits = attempt.in_body and attempt.task_id != task_id
+        return attempt.sub if waits else attempt.header.get("parent")
+    task = upstream.worker_task()
+    return read(task.request.headers, task.request.id).get("parent") if task else None
+
+
+def pin_to_sender(header: Header, name: str) -> str:
+    """Resolves SAME_HOST, so that retries keep the host too."""
+    attempt, task = context.running.attempt, upstream.worker_task()
+    if attempt is None and (task is None or not task.request.hostname):
+        raise ConfigError(
+            f"{name} has on_host=SAME_HOST, but no task is sending it. Use it on a later step of "
+            "a chain, or inside a task; from elsewhere, name the host."
+        )
+    host: str = attempt.lease.host if attempt else task.request.hostname.rpartition("@")[2]
+    header["options"] = {**header.get("options", {}), "on_host": host}
+    header["pinned"] = True
+    return host
+
+
+def wants_same_host(header: Header, declared: Mapping[str, Any] | None) -> bool:
+    on_host = header.get("options", {}).get("on_host", (declared or {}).get("on_host"))
+    return bool(on_host == SAME_HOST)
+
+
+def _reference(value: object, name: str) -> dict[str, Any] | bool:
+    if value is False:
+        return False
+    if isinstance(value, Lender):
+        return value.__json__()
+    if isinstance(value, Mapping) and isinstance(value.get("sub"), str):
+        token = value.get("token")
+        return {"sub": value["sub"]} | ({"token": token} if isinstance(token, int) else {})
+    raise ConfigError(
+        f"{name}: within is {show(value)}. Pass the reservation from `with reserve(...) as r`, "
+        "or current_lease()."
+    )

@@ -1,0 +1,121 @@
+"""Decides which requests can never run, and says why."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+from celery_allot.ledger.codec import Record
+from celery_allot.model.amounts import format_amount
+from celery_allot.model.errors import AllotError, LeaseLost, Unschedulable
+from celery_allot.model.labels import SLOTS, family
+from celery_allot.model.request import describe_needs
+from celery_allot.publish.site import Site
+
+logger = logging.getLogger("celery_allot")
+
+_HOSTS_MAX_AGE = 5.0
+_REMEMBERED = 4096
+
+
+def over_caps(site: Site, shape: Record) -> dict[str, tuple[int, int]]:
+    """Label to the amount and the cap, where the amount is higher. The ledger has the last word."""
+    if shape.get("within"):
+        return {}
+    over = {}
+    for label, units in _totals(shape["bundles"]).items():
+        cap = site.settings.label(label).total
+        # A cap of 0 is a pause.
+        if cap and units > cap:
+            over[label] = (units, cap)
+    return over
+
+
+def check_rates(site: Site, who: str, shape: Record) -> None:
+    for label in _totals(shape["bundles"]):
+        rate = site.settings.label(label).rate
+        starts = sum(label in bundle["needs"] for bundle in shape["bundles"])
+        if rate and starts > rate[0] > 0:
+            raise Unschedulable(
+                f"{who} starts {starts} tasks with {label} at once, but its rate allows "
+                f"{rate[0]} in a period. Use fewer members, or raise the rate."
+            )
+
+
+def check_hosts(site: Site, who: str, shape: Record) -> None:
+    """Applies allot_when_unfit."""
+    if shape.get("within"):
+        return
+    if site.settings.when_unfit == "raise":
+        if reason := _unfit(site, shape):
+            raise Unschedulable(
+                f"{who} {reason}. Start a host that fits, ask for less, or set "
+                "allot_when_unfit='wait'."
+            )
+        return
+    seen = site.cache.setdefault(("checked against hosts",), set())
+    key = (who, *(_demand(site, bundle) for bundle in shape["bundles"]))
+    if key in seen:
+        return
+    if len(seen) >= _REMEMBERED:
+        seen.clear()
+    seen.add(key)
+    warned = site.cache.setdefault(("warned",), set())
+    if who not in warned and (reason := _unfit(site, shape)):
+        warned.add(who)
+        logger.warning("%s %s. It waits for a host that fits.", who, reason)
+
+
+def _unfit(site: Site, shape: Record) -> str | None:
+    """An old look at the hosts is enough to accept a request, never to turn it down."""
+    return site.views.never_fits(shape, max_age=_HOSTS_MAX_AGE) and site.views.never_fits(shape)
+
+
+def explain(site: Site, who: str, shape: Record, refused: Record) -> AllotError:
+    """The error for one of the ledger's refusals."""
+    sizes = {label for bundle in shape["bundles"] for label in bundle.get("sizes", ())}
+    totals = _totals(shape["bundles"])
+    if refused["why"] == "cap":
+        label = refused["label"]
+        amount = format_amount(totals[label], label in sizes)
+        return Unschedulable(
+            f"{who} asks for {amount} {label}, but the cap is "
+            f"{format_amount(refused['cap'], label in sizes)}.\nAsk for less, or raise it: "
+            f"celery -A {site.app.main or 'proj'} allot set {label}={amount}"
+        )
+    if refused["why"] == "closed":
+        return Unschedulable(
+            f"{who} is sent within a reservation that has been released. Send it inside the "
+            "`with reserve(...)` block, and wait for it there."
+        )
+    if refused["why"] == "lost":
+        return LeaseLost(f"{who} comes from a task that has lost its lease.")
+    sizes |= {label for label, spec in site.settings.labels.items() if spec.size}
+    held = "; ".join(
+        f"{describe_needs(_without_slots(needs), sizes)} on {host}"
+        for host, needs in refused["held"]
+    )
+    lender = "the lease" if "token" in shape["within"] else "the reservation"
+    asked = " + ".join(describe_needs(each["needs"], sizes) for each in shape["bundles"])
+    if len(shape["bundles"]) > 1:
+        asked += f" ({shape['strategy']})"
+    return Unschedulable(
+        f"{who} asks for {asked}, which can never fit inside {lender} that it draws on: {held}. "
+        "Hold more, ask for less, or send it outside with within=False."
+    )
+
+
+def _totals(bundles: Sequence[Record]) -> dict[str, int]:
+    totals: dict[str, int] = {}
+    for bundle in bundles:
+        for label, units in bundle["needs"].items():
+            totals[label] = totals.get(label, 0) + units
+    return totals
+
+
+def _demand(site: Site, bundle: Record) -> tuple[object, ...]:
+    needs = bundle["needs"].items()
+    bound = ((family(name), units) for name, units in needs if site.settings.label(name).host_bound)
+    return bundle.get("on_host"), *bound
+
+
+def _without_slots(needs: Mapping[str, int]) -> dict[str, int]:
+    return {label: units for label, units in (needs or {}).items() if label != SLOTS}

@@ -1,0 +1,194 @@
+"""Stands between Celery and the broker, and holds back each call that has labels."""
+
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from celery.exceptions import OperationalError
+from kombu import compression, serialization
+
+from celery_allot.model.errors import AllotError, ConfigError, LedgerUnavailable
+from celery_allot.model.request import Request
+from celery_allot.publish import context, header, upstream
+from celery_allot.publish.context import HEADER
+from celery_allot.publish.declared import MAPS, declared_options, request_of
+from celery_allot.publish.envelope import Envelope
+from celery_allot.publish.site import Site
+from celery_allot.publish.submit import abandon_gang, submit
+
+logger = logging.getLogger("celery_allot")
+
+_FRESH = 0.25
+_PUBLISH_ONLY = ("retry", "retry_policy", "declare", "timeout", "confirm_timeout", "expiration")
+
+
+class BrokerUnavailable(LedgerUnavailable, OperationalError):  # type: ignore[misc]
+    """Also what Celery raises when it cannot send, so that code which handles that still does."""
+
+
+class GangMemberAlone(AllotError):
+    """A gang member tried to retry or replace itself."""
+
+
+class Sender:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        app = site.app
+        self._wrapped: upstream.Sender | None = None
+        self._send_task = app.send_task
+        app.send_task = self.send_task
+        # Making `app.amqp` reads the settings, which may not have been given yet.
+        if app.configured:
+            self._stand_in()
+        else:
+            app.on_after_configure.connect(self._stand_in, weak=False)
+
+    def _stand_in(self, **_: object) -> None:
+        amqp = self._site.app.amqp
+        if vars(amqp).get("send_task_message") != self.send_message:
+            self._wrapped = vars(amqp).get("send_task_message")
+            amqp.send_task_message = self.send_message
+
+    def send_task(self, name: str, *args: Any, **options: Any) -> Any:
+        """Fails early when Redis is away: a result backend would first retry for a long time."""
+        site = self._site
+        labelled = declared_options(site, name) or not header.SEND_OPTIONS.isdisjoint(options)
+        if labelled and upstream.worker_task() is None and name in site.app.tasks:
+            client = site.ledger.client
+            if time.monotonic() - client.answered > _FRESH:
+                try:
+                    client.command("PING")
+                except LedgerUnavailable as error:
+                    raise BrokerUnavailable(str(error)) from None
+        return self._send_task(name, *args, **options)
+
+    def send_message(self, producer: Any, name: str, message: Any, **options: Any) -> Any:
+        site = self._site
+        if self._wrapped is None:
+            self._wrapped = upstream.stock_sender(site.app)
+        declared, extra = declared_options(site, name), options.get("headers")
+        if (
+            not declared
+            and name not in MAPS
+            and header.SEND_OPTIONS.isdisjoint(options)
+            and not (extra and HEADER in extra)
+            and upstream.worker_task() is None
+            and context.running.attempt is None
+            and (declared is not None or context.reservation.get() is None)
+        ):
+            return self._wrapped(producer, name, message, **options)
+
+        given = {option: options.pop(option, None) for option in header.SEND_OPTIONS}
+        own: header.Header = {}
+        try:
+            producer = self._route(producer, name, message, options, given, own)
+            return self._wrapped(producer, name, message, **options)
+        except LedgerUnavailable as error:
+            raise BrokerUnavailable(str(error)) from None
+        except GangMemberAlone:
+            raise
+        except Exception as error:
+            abandon_gang(site, own, error)
+            if not isinstance(error, AllotError) or not upstream.sent_by_celery():
+                raise
+            self._fail_step(name, message, error)
+            return None
+
+    def _route(
+        self,
+        producer: Any,
+        name: str,
+        message: Any,
+        options: dict[str, Any],
+        given: Mapping[str, Any],
+        own: header.Header,
+    ) -> Any:
+        """Fills in `own` and the message's header, and returns the producer to send with."""
+        site, (headers, _, body, _) = self._site, message
+        first_protocol = not isinstance(body, tuple)
+        task_id = body["id"] if first_protocol else headers["id"]
+        attempt = context.running.attempt
+        if attempt:
+            if attempt.lease.size and task_id == attempt.task_id:
+                raise GangMemberAlone(
+                    f"{name} is a gang member, so it cannot be retried or replaced alone. "
+                    "Send the whole gang again."
+                )
+            attempt.confirm()
+
+        extra = dict(options.get("headers") or {})
+        own |= header.read(extra, task_id)
+        group = body.get("taskset") if first_protocol else headers.get("group")
+        header.add_options(own, given, name, group)
+        declared = declared_options(site, name)
+        if header.wants_same_host(own, declared):
+            header.pin_to_sender(own, name)
+
+        request = None
+        if declared is not None:
+            call = (body["args"], body["kwargs"]) if first_protocol else body[:2]
+            name, request = request_of(site, name, own.get("options", {}), lambda: call)
+        if request is None or request.placed or own.get("gang") or own.get("within"):
+            header.add_sender(own, task_id)
+        else:
+            request = None
+            if "parent" not in own and (parent := header.parent_of(task_id)):
+                own["parent"] = parent
+
+        extra.pop(HEADER, None)
+        options["headers"] = extra | {HEADER: own | {"id": task_id}} if own else extra
+        if request is None or first_protocol:
+            # A worker that has the task hands it to the ledger, if it has labels there.
+            return producer
+        after = attempt.sub if attempt and attempt.task_id == task_id else None
+        return _Parker(site, producer, name, request, after)
+
+    def _fail_step(self, name: str, message: Any, error: AllotError) -> None:
+        """Records a refusal on the step that was refused, not on the task that came before."""
+        app, (headers, properties, body, _) = self._site.app, message
+        if not isinstance(body, tuple):
+            raise error
+        logger.error("%s[%s] was refused: %s", name, headers["id"], error)
+        task = app.tasks.get(name)
+        request = upstream.context_of(headers, properties, body)
+        (task or app).backend.mark_as_failure(headers["id"], error, request=request)
+
+
+class _Parker:
+    """A producer whose first message goes to the ledger. The rest, a task-sent event, go on."""
+
+    def __init__(
+        self, site: Site, producer: Any, name: str, request: Request, after: str | None
+    ) -> None:
+        self._site = site
+        self._producer = producer
+        self._name = name
+        self._request = request
+        self._after = after
+        self._parked = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._producer, name)
+
+    def publish(self, body: Any, *args: Any, **options: Any) -> Any:
+        if self._parked or options["exchange"]:
+            # Only the broker knows where a named exchange leads. The worker there hands it over.
+            return self._producer.publish(body, *args, **options)
+        for option in _PUBLISH_ONLY:
+            options.pop(option, None)
+        headers, queue = options.pop("headers"), options.pop("routing_key")
+        content_type, encoding, data = serialization.dumps(body, options.pop("serializer"))
+        if isinstance(data, str):
+            data = data.encode(encoding or "utf-8")
+        if method := options.pop("compression"):
+            data, headers["compression"] = compression.compress(data, method)
+        envelope = Envelope(
+            headers, options, options.pop("exchange"), queue, content_type, encoding, data
+        )
+        try:
+            submit(self._site, self._name, self._request, envelope, queue, after=self._after)
+        except TypeError as error:
+            raise ConfigError(f"{self._name}: an option cannot be sent as JSON: {error}.") from None
+        self._parked = True
+        return None

@@ -1,0 +1,227 @@
+"""Runs one attempt at a task, in a task process, through Celery's Request and tracer."""
+
+import contextlib
+import functools
+import logging
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from billiard.einfo import ExceptionInfo
+from celery import signals, states
+from celery.app.trace import LOG_RECEIVED
+from celery.exceptions import Ignore, Reject
+
+from celery_allot.ledger.codec import Record, unpack
+from celery_allot.model.errors import AllotError, ConfigError
+from celery_allot.model.labels import SLOTS
+from celery_allot.publish import context, header
+from celery_allot.publish.context import HEADER, Attempt
+from celery_allot.publish.declared import request_of
+from celery_allot.publish.envelope import Envelope, open_envelope
+from celery_allot.publish.lease import Lease
+from celery_allot.publish.submit import submit
+from celery_allot.worker import detect, failures, jobs, member, memory, system, upstream
+from celery_allot.worker.board import Board
+from celery_allot.worker.channel import Channel
+from celery_allot.worker.gate import Gate
+from celery_allot.worker.requests import Requests
+from celery_allot.worker.setup import Setup
+
+logger = logging.getLogger("celery_allot")
+_received = logging.getLogger("celery.worker.strategy")
+
+_OUTCOMES = {states.RETRY: "retry", states.IGNORED: "ignored"}
+
+
+class _Abandoned(BaseException):
+    """Leaves Celery's tracer with nothing stored: the ledger decides what becomes of the task."""
+
+    def __init__(self, outcome: str, report: Record) -> None:
+        self.outcome, self.report = outcome, report
+
+
+class Runner:
+    def __init__(
+        self, setup: Setup, board: Board, seat: Any, channel: Channel, requests: Requests
+    ) -> None:
+        self._setup = setup
+        self._site = setup.site
+        self._seat = seat
+        self._channel = channel
+        self._requests = requests
+        self._gate = Gate(board, seat, setup.period)
+        self._pid = os.getpid()
+        self._cuda_inherited = bool(setup.quotas.amounts.get("gpu")) and detect.cuda_started()
+        self._record: Record = {}
+        self._entered = False
+
+    def wrap_tasks(self) -> None:
+        """Before the tracers are built, since each keeps the body that it finds."""
+        for task in self._site.app.tasks.values():
+            task.run = self._wrap(task, task.run)
+
+    def run(self, job: jobs.Run) -> tuple[str, Record]:
+        record = self._record = job.record
+        lease = Lease(
+            record["sub"],
+            record["token"],
+            record["host"],
+            record["needs"],
+            record.get("sizes") or (),
+            record.get("devices"),
+            record.get("rank"),
+            job.peers,
+        )
+        report: Record = {"pid": self._pid}
+        self._gate.start()
+        try:
+            outcome = self._run(job, lease, report)
+        except _Abandoned as abandoned:
+            outcome, report = abandoned.outcome, report | abandoned.report
+        except MemoryError:
+            outcome, report["how"] = "oom", "raised"
+        except Exception as error:
+            logger.exception("allot: %s[%s] ended with no outcome", record["name"], record["id"])
+            outcome, report["error"] = "died", failures.describe(error)
+        finally:
+            context.running.attempt = None
+        if os.getpid() != self._pid:
+            # The task forked, and this is its child coming back.
+            os._exit(0)
+        if started := self._seat.started:
+            report |= {"began": started - job.claimed, "ran": system.now() - started}
+            if (grown := memory.resident(self._pid) - self._seat.memory_before) > 2**20:
+                report["peak"] = grown
+            if lease._phases:
+                origin = time.monotonic() - report["ran"]
+                report["phases"] = [(name, at - origin, span) for name, at, span in lease._phases]
+        return outcome, report
+
+    def _run(self, job: jobs.Run, lease: Lease, report: Record) -> str:
+        record, envelope = job.record, open_envelope(job.message)
+        own = header.read(envelope.headers, envelope.headers["id"])
+        attempt = Attempt(lease, record["sub"], envelope.headers["id"], own, self._gate.confirm)
+        context.running.attempt = attempt
+        try:
+            request = self._requests.build(envelope, redelivered=record["deliveries"] > 1)
+        except Exception as error:
+            logger.error("allot: %s[%s] cannot be read: %r", record["name"], record["id"], error)
+            self._gate.store()
+            failures.fail_unreadable(self._site, envelope, error)
+            return "failure"
+        task = request.task
+        self._gate.guard_backend(task.backend)
+        if job.doubt and not job.peers and failures.stored_state(request) in states.READY_STATES:
+            return "skipped"
+        try:
+            if self._was_resubmitted(request, envelope, own):
+                return "skipped"
+            if self._cuda_inherited and "gpu" in lease.devices:
+                raise ConfigError(failures.CUDA_INHERITED)
+        except AllotError as error:
+            self._gate.store()
+            self._requests.announce(request)
+            failures.fail(request, error)
+            report["error"] = failures.describe(error)
+            return "failure"
+
+        self._receive(request)
+        upstream.revoked_stamps().update(job.revoked_stamps)
+        if (request.expires or job.revoked_stamps) and request.revoked():
+            return "revoked"
+        with member.environment(self._site.ledger, attempt) if job.peers else _NOTHING:
+            return self._trace(request, report)
+
+    def _was_resubmitted(self, request: Any, envelope: Envelope, own: header.Header) -> bool:
+        """A sender with an older definition of the task may have asked for the wrong things."""
+        if own.get("checked"):
+            return False
+        record, call = self._record, (request.args, request.kwargs)
+        name, wanted = request_of(self._site, request.type, own.get("options", {}), lambda: call)
+        granted = {label: units for label, units in record["needs"].items() if label != SLOTS}
+        if wanted.needs == granted and not wanted.on_host:
+            return False
+        bundle = unpack(record["shape"])["bundles"][0]
+        if wanted.needs == granted and wanted.on_host == bundle.get("on_host"):
+            return False
+        if "gang" in own:
+            raise ConfigError(
+                f"{name} has other options on this worker than where its gang was sent from. "
+                "Deploy the same code to both, and send the gang again."
+            )
+        if header.wants_same_host(own, {"on_host": wanted.on_host}):
+            raise ConfigError(f"{name} has on_host=SAME_HOST here, but not where it was sent from.")
+        envelope.headers[HEADER] = own | {"id": request.id, "checked": True}
+        place = {"after": record["sub"], "keep_place": True}
+        submit(self._site, name, wanted, envelope, bundle.get("queue"), sub=None, **place)
+        return True
+
+    def _receive(self, request: Any) -> None:
+        if _received.isEnabledFor(logging.INFO):
+            fields = {"id": request.id, "name": request.name, "eta": request.eta}
+            fields |= {"args": request.argsrepr, "kwargs": request.kwargsrepr}
+            _received.info(LOG_RECEIVED, fields, extra={"data": fields})
+        if signals.task_received.receivers:
+            signals.task_received.send(sender=None, request=request)
+        self._requests.announce(request)
+
+    def _trace(self, request: Any, report: Record) -> str:
+        task, seat, setup = request.task, self._seat, self._setup
+        hard, soft = request.time_limits
+        seat.memory_before = memory.resident(self._pid)
+        request.on_accepted(self._pid, time.monotonic())
+        seat.started = system.now()
+        seat.hard_limit = hard or task.time_limit or setup.hard_limit or 0
+        seat.soft_limit = soft or task.soft_time_limit or setup.soft_limit or 0
+        self._entered = False
+        try:
+            result, failure, runtime, shown = upstream.trace(task, request)
+        except Reject as rejection:
+            self._gate.store()
+            request.on_failure(ExceptionInfo(), return_ok=True)
+            return "again" if rejection.requeue else "failure"
+        if failure is None:
+            request.on_success((0, shown, runtime))
+            return "success"
+        request.on_success((1, result, runtime))
+        if failure.state == states.REJECTED and failure.retval.requeue:
+            return "again"
+        if failure.state not in _OUTCOMES:
+            report["error"] = failures.describe(failure.retval)
+        return _OUTCOMES.get(failure.state, "failure")
+
+    def _wrap(self, task: Any, run: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(run)
+        def body(*args: Any, **kwargs: Any) -> Any:
+            attempt = context.running.attempt
+            if attempt is None or self._entered or task.request.id != attempt.task_id:
+                return run(*args, **kwargs)
+            self._entered = attempt.in_body = True
+            try:
+                if "tickets" in self._record:
+                    self._channel.send((jobs.BEGAN,))
+                result = run(*args, **kwargs)
+            except MemoryError:
+                raise _Abandoned("oom", {"how": "raised"}) from None
+            except Exception as error:
+                self._leave_body(attempt)
+                if attempt.lease.size and not isinstance(error, Ignore):
+                    told = member.failure(self._site.ledger, attempt, task.name, error)
+                    if told is not error:
+                        raise told from (None if isinstance(error, Reject) else error)
+                raise
+            self._leave_body(attempt)
+            return result
+
+        return body
+
+    def _leave_body(self, attempt: Attempt) -> None:
+        attempt.in_body = False
+        if os.getpid() != self._pid:
+            os._exit(0)
+        self._gate.store()
+
+
+_NOTHING = contextlib.nullcontext()

@@ -1,0 +1,124 @@
+"""The memory that a worker's processes share. Each field has one writer at a time."""
+
+import contextlib
+import ctypes
+import enum
+import mmap
+import os
+import pickle
+from collections.abc import Iterator
+from typing import Any
+
+from celery_allot.worker import system
+
+MAX_SEATS = 8192
+_NOTES_BYTES = 2**20
+
+OUTCOMES = ("success", "failure", "retry", "ignored", "revoked", "skipped", "again", "died", "oom")
+
+
+class Stage(enum.IntEnum):
+    IDLE = 0
+    SENT = 1
+    """It has a task, and has not started it."""
+    RUNNING = 2
+    WAITING = 3
+    """The body has ended. Its outcome is held back until the lease is confirmed."""
+    STORING = 4
+    DONE = 5
+
+
+class Closing(enum.IntEnum):
+    NO = 0
+    WARM = 1
+    COLD = 2
+
+
+class Seat(ctypes.Structure):
+    """One task process. It is kept until the ledger has confirmed the release of its lease."""
+
+    _fields_ = (
+        ("pid", ctypes.c_int64),
+        ("token", ctypes.c_int64),
+        ("stage", ctypes.c_int32),
+        ("outcome", ctypes.c_int32),  # an index into OUTCOMES, once DONE
+        ("fenced", ctypes.c_int32),
+        ("killed", ctypes.c_int32),  # by the guard
+        ("started", ctypes.c_double),
+        ("soft_limit", ctypes.c_double),
+        ("hard_limit", ctypes.c_double),
+        ("memory_before", ctypes.c_int64),
+    )
+
+
+class _Layout(ctypes.Structure):
+    _fields_ = (
+        ("valid_until", ctypes.c_double),  # every lease is surely held until then
+        ("ticked", ctypes.c_double),  # when the consumer last showed life
+        ("linked", ctypes.c_int32),  # its last call to the ledger went well
+        ("joined", ctypes.c_int32),
+        ("closing", ctypes.c_int32),
+        ("events", ctypes.c_int32),
+        ("stopped", ctypes.c_int32),  # the guard has seen the last task stop
+        ("seats_used", ctypes.c_int32),
+        ("notes_version", ctypes.c_int64),  # odd while they are being written
+        ("notes", ctypes.c_ubyte * _NOTES_BYTES),
+        ("seats", Seat * MAX_SEATS),
+    )
+
+
+class Board:
+    def __init__(self) -> None:
+        self._memory = mmap.mmap(-1, ctypes.sizeof(_Layout))
+        self.state: Any = _Layout.from_buffer(self._memory)
+        self.wake_fd, self._wake_write = os.pipe()
+        os.set_blocking(self.wake_fd, False)
+        os.set_blocking(self._wake_write, False)
+
+    def seats(self) -> Iterator[Any]:
+        return (seat for seat in self.state.seats[: self.state.seats_used] if seat.pid)
+
+    def take_seat(self) -> Any:
+        used = self.state.seats_used
+        for seat in self.state.seats[:used]:
+            if not seat.pid:
+                return seat
+        self.state.seats_used = used + 1
+        return self.state.seats[used]
+
+    def clear_seats(self) -> None:
+        ctypes.memset(self.state.seats, 0, self.state.seats_used * ctypes.sizeof(Seat))
+        self.state.seats_used = 0
+
+    def close(self, how: Closing) -> None:
+        """Safe in a signal handler."""
+        self.state.closing = max(self.state.closing, how)
+        self.wake()
+
+    def wake(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._wake_write, b".")
+
+    def wake_on_signals(self) -> int:
+        return self._wake_write
+
+    def is_valid(self) -> bool:
+        return bool(system.now() < self.state.valid_until)
+
+    def write_notes(self, notes: dict[str, Any]) -> None:
+        """What the main process learns while it runs: its queues, and revoked stamps."""
+        packed = pickle.dumps(notes)
+        if len(packed) > _NOTES_BYTES:
+            raise ValueError(f"{len(packed)} bytes of queue names and stamps are too many")
+        self.state.notes_version += 1
+        ctypes.memmove(self.state.notes, packed, len(packed))
+        self.state.notes_version += 1
+        self.wake()
+
+    def read_notes(self) -> tuple[int, dict[str, Any]] | None:
+        """None while they are being written."""
+        version = self.state.notes_version
+        packed = bytes(self.state.notes)
+        if version % 2 or version != self.state.notes_version:
+            return None
+        return version, pickle.loads(packed)

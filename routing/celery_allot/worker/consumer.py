@@ -1,0 +1,303 @@
+"""The loop that takes grants from the ledger, hands them to processes, and releases them."""
+
+import contextlib
+import logging
+import os
+import select
+import signal
+from typing import Any
+
+from celery_allot.ledger.codec import Record
+from celery_allot.ledger.transitions import Delivery, Synced
+from celery_allot.model.errors import AllotError
+from celery_allot.worker import jobs, limits, system
+from celery_allot.worker.bell import Bell
+from celery_allot.worker.board import Board, Closing, Stage
+from celery_allot.worker.link import DeclaredDead, Link
+from celery_allot.worker.pool import Pool, Process
+from celery_allot.worker.setup import Setup
+
+logger = logging.getLogger("celery_allot")
+
+_WATCH_SECONDS = 0.05
+_TIDY_SECONDS = 1.0
+_RETRY_SECONDS = 0.1
+_ENDINGS_AT_ONCE = 16
+
+
+class Consumer:
+    def __init__(self, setup: Setup, board: Board, worker_id: str) -> None:
+        self._setup = setup
+        self._board = board
+        self._state = board.state
+        self._guard = os.getppid()
+        self._link = Link(setup, worker_id)
+        self._bell = Bell(self._link.ledger.client, worker_id)
+        self._poller = system.native("select", "poll")()
+        self._pool = Pool(setup, board, self._poller, self._leave_behind)
+        self._witness = limits.OomWitness()
+        self._beat = min(1.0, setup.period / 6)
+        self._running: dict[int, Process] = {}
+        self._releasing: dict[int, Process] = {}
+        self._dying: set[Process] = set()
+        self._clerk: Process | None = None
+        self._stamps: dict[str, Any] = {}
+        self._notes_version = -1
+        self._bell_fd: int | None = None
+        self._sync_at = self._watch_at = self._tidy_at = self._not_before = 0.0
+        self._closed = False
+        """The ledger has confirmed that it grants nothing more."""
+        self._complaint: str | None = None
+        self._heard = system.now()
+
+    def run(self) -> None:
+        """Returns when a warm shutdown is complete, or when the guard has to take over."""
+        signal.set_wakeup_fd(self._board.wake_on_signals(), warn_on_full_buffer=False)
+        system.on_signal(signal.SIGCHLD, lambda *_: None)
+        self._poller.register(self._board.wake_fd, select.POLLIN)
+        self._read_notes()
+        try:
+            while not self._is_finished():
+                self._turn()
+        except DeclaredDead:
+            logger.error(
+                "allot: this worker was silent for a lease period, so its %d leases are lost. "
+                "It stops those tasks and joins again.",
+                len(self._running),
+            )
+
+    def _is_finished(self) -> bool:
+        if not self._state.closing:
+            return False
+        if self._running or self._clerk or any(process.record for process in self._dying):
+            return False
+        if self._complaint is None and self._link.joined:
+            if not self._closed or self._link.has_news:
+                return False
+        elif self._link.has_news and system.now() < self._heard + self._setup.period:
+            return False
+        self._pool.retire_idle(everyone=True)
+        self._dying.update(self._pool.by_pid.values())
+        return all(process.exit_code is not None for process in self._dying)
+
+    def _turn(self) -> None:
+        now = self._state.ticked = system.now()
+        due = min(max(self._sync_at, self._not_before), self._tidy_at)
+        if self._running or self._dying:
+            due = min(due, self._watch_at)
+        for fd, _ in self._poller.poll(max(0.0, due - now) * 1000):
+            if process := self._pool.by_fd.get(fd):
+                self._listen(process)
+            elif fd == self._bell_fd:
+                self._bell.answer()
+                self._follow_bell()
+                self._sync_at = 0
+            elif fd == self._board.wake_fd:
+                self._wake()
+        now = system.now()
+        if now >= self._watch_at:
+            self._watch(now)
+        if now >= self._tidy_at:
+            self._tidy(now)
+        if now >= self._not_before and (now >= self._sync_at or self._link.has_news):
+            self._sync()
+
+    def _wake(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.read(self._board.wake_fd, 4096)
+        for process in self._pool.note_exits():
+            # What it wrote just before it died still counts.
+            self._listen(process)
+            self._dying.add(process)
+            self._watch_at = 0
+        self._read_notes()
+        if self._state.closing and not self._closed:
+            self._sync_at = 0
+
+    def _read_notes(self) -> None:
+        if self._state.notes_version != self._notes_version and (read := self._board.read_notes()):
+            self._notes_version, notes = read
+            self._stamps = notes["stamps"]
+            self._link.offer(notes["queues"])
+            self._sync_at = 0
+
+    def _listen(self, process: Process) -> None:
+        try:
+            messages = process.channel.receive() if process.listening else []
+        except EOFError:
+            self._pool.deafen(process)
+            return
+        for kind, *fields in messages:
+            if kind == jobs.SETTLED:
+                self._link.settled += fields[0]
+                self._clerk, self._sync_at = None, 0
+                self._pool.rest(process)
+            elif process.record is None or process.record["token"] not in self._running:
+                continue
+            elif kind == jobs.BEGAN:
+                self._link.began.append((process.record["sub"], process.record["token"]))
+            else:
+                self._ended(process, *fields)
+
+    def _ended(self, process: Process, outcome: str, report: Record, retire: bool) -> None:
+        if process.verdict or outcome in ("oom", "died"):
+            # It did not simply return or raise, so its subprocesses have to go first.
+            process.verdict, process.kill_at = (outcome, report), 0
+            self._dying.add(process)
+            self._watch_at = 0
+            return
+        self._release(process, outcome, report)
+        if retire:
+            self._pool.retire(process)
+            self._dying.add(process)
+
+    def _release(self, process: Process, outcome: str, report: Record) -> None:
+        assert process.record
+        token = process.record["token"]
+        if process.peak > report.get("peak", 0):
+            report["peak"] = process.peak
+        self._link.releases.append((process.record["sub"], token, outcome, report))
+        self._releasing[token] = self._running.pop(token)
+
+    def _watch(self, now: float) -> None:
+        self._watch_at = now + _WATCH_SECONDS
+        running = self._running.values()
+        limits.enforce_time(running)
+        limits.sample_memory(running, self._setup.site.settings.enforce_memory)
+        self._dying.update(process for process in running if process.kill_at is not None)
+        for process in list(self._dying):
+            if process.kill_at is not None and now >= process.kill_at:
+                if system.has_stopped(process.pid) and process.exit_code is not None:
+                    self._bury(process)
+                else:
+                    self._watch_at = now + 0.005
+
+    def _bury(self, process: Process) -> None:
+        self._dying.remove(process)
+        if process is self._clerk:
+            self._clerk = None
+        token = process.record and process.record["token"]
+        if token in self._running:
+            self._release(process, *self._cause_of_death(process))
+        if token not in self._releasing:
+            self._pool.remove(process)
+
+    def _cause_of_death(self, process: Process) -> tuple[str, Record]:
+        seat = process.seat
+        if process.verdict:
+            outcome, report = process.verdict
+        elif seat.killed:
+            outcome, report = "lost", {"how": "fenced"}
+        elif self._witness.saw(process.exit_code):
+            outcome, report = "oom", {"how": "kernel"}
+        elif seat.stage == Stage.SENT and process.served:
+            # It was dying while it still looked idle. One that cannot even start counts as a death.
+            outcome, report = "unstarted", {}
+        else:
+            outcome, report = "died", {"exit_code": process.exit_code}
+        if seat.started:
+            timing = {"began": seat.started - process.since, "ran": system.now() - seat.started}
+            report = timing | {"pid": process.pid} | report
+        return outcome, report
+
+    def _tidy(self, now: float) -> None:
+        self._tidy_at = now + _TIDY_SECONDS
+        if os.getppid() != self._guard:
+            raise SystemExit
+        self._read_notes()
+        self._witness.forget()
+        self._pool.retire_idle()
+        if self._clerk and now > self._clerk.since + max(self._setup.period, 30):
+            logger.error("allot: storing tasks' endings has taken too long. It is tried again.")
+            self._pool.retire(self._clerk, at_once=True)
+        self._dying.update(
+            process
+            for process in self._pool.by_pid.values()
+            if process.kill_at is not None and process not in self._releasing.values()
+        )
+
+    def _sync(self) -> None:
+        closing = self._state.closing != Closing.NO
+        if closing and not self._link.joined:
+            return
+        try:
+            reply, sent, released = self._link.sync(closing, 0 if self._clerk else _ENDINGS_AT_ONCE)
+        except AllotError as error:
+            self._lose_touch(error)
+            return
+        self._heard, self._closed = sent, closing and not reply.more
+        self._sync_at = 0 if reply.more else sent + self._beat
+        if reply.due is not None:
+            self._sync_at = min(self._sync_at, system.now() + reply.due)
+        self._act_on(reply, sent, released)
+        try:
+            self._link.update_offer()
+            self._bell.listen()
+        except AllotError as error:
+            self._lose_touch(error)
+            return
+        self._follow_bell()
+        if self._complaint or not self._state.joined:
+            self._complaint, self._state.joined = None, 1
+            logger.info("allot: ready on %s", self._setup.host)
+
+    def _act_on(self, reply: Synced, sent: float, released: list[int]) -> None:
+        # Before the leases are trusted again, so that one that was lost stores nothing.
+        for token, signum in reply.stops.items():
+            if process := self._running.get(token):
+                limits.stop(process, "stopped", {}, signum)
+                self._dying.add(process)
+        self._state.valid_until, self._state.linked = sent + self._setup.trusted, 1
+        for token in released:
+            if process := self._releasing.pop(token, None):
+                self._pool.rest(process)
+                if process.kill_at is not None:
+                    self._dying.add(process)
+        claimed = system.now()
+        for grant in reply.grants:
+            self._start(grant, claimed, stopped=grant.record["token"] in reply.stops)
+        if reply.endings and not self._clerk:
+            with contextlib.suppress(OSError):
+                self._clerk = self._pool.start(jobs.Settle(reply.endings))
+        if reply.corrupt:
+            logger.error(
+                "allot: set aside %d items of this worker's queue that are no grants, in %s",
+                *(reply.corrupt, self._link.ledger.client.keys("corrupt")),
+            )
+
+    def _start(self, grant: Delivery, claimed: float, stopped: bool) -> None:
+        record = grant.record
+        job = jobs.Run(record, grant.message, grant.peers, grant.doubt, claimed, self._stamps)
+        try:
+            if not stopped:
+                self._running[record["token"]] = self._pool.start(job)
+                self._state.ticked = system.now()
+                return
+        except (OSError, IndexError) as error:
+            logger.error("allot: no process could be started for %s: %r", record["name"], error)
+            self._not_before = system.now() + self._beat
+        self._link.releases.append((record["sub"], record["token"], "unstarted", None))
+        self._sync_at = 0
+
+    def _lose_touch(self, error: AllotError) -> None:
+        self._state.linked = 0
+        self._bell.close()
+        self._follow_bell()
+        self._sync_at, self._not_before = 0, system.now() + _RETRY_SECONDS
+        if self._complaint is None:
+            logger.warning("allot: %s. Trying again.", str(error).rstrip("."))
+        self._complaint = str(error)
+
+    def _follow_bell(self) -> None:
+        if self._bell.fd != self._bell_fd:
+            if self._bell_fd is not None:
+                self._poller.unregister(self._bell_fd)
+            if self._bell.fd is not None:
+                self._poller.register(self._bell.fd, select.POLLIN)
+            self._bell_fd = self._bell.fd
+
+    def _leave_behind(self) -> None:
+        """In a new task process: drops its copies of the consumer's connections."""
+        self._bell.close()
+        self._link.ledger.client.close()
+        system.on_signal(signal.SIGCHLD, signal.SIG_DFL)

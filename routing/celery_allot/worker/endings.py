@@ -1,0 +1,152 @@
+"""Settles the ledger's outbox: tasks that ended without storing an outcome of their own."""
+
+import contextlib
+import logging
+from typing import Any
+
+from celery import states
+
+from celery_allot.ledger.codec import Record, unpack
+from celery_allot.ledger.transitions import Delivery
+from celery_allot.model.errors import (
+    AllotError,
+    LeaseLost,
+    LedgerUnavailable,
+    OutOfMemory,
+    Unschedulable,
+)
+from celery_allot.publish import header
+from celery_allot.publish.context import HEADER
+from celery_allot.publish.declared import request_of
+from celery_allot.publish.envelope import Envelope, open_envelope
+from celery_allot.publish.submit import submit
+from celery_allot.worker import failures, upstream, wording
+from celery_allot.worker.requests import Requests
+from celery_allot.worker.setup import Setup
+
+logger = logging.getLogger("celery_allot")
+
+_LOST = ("lost", "died", "stopped", "unstarted", "again")
+
+
+class Clerk:
+    def __init__(self, setup: Setup, requests: Requests) -> None:
+        self._site = setup.site
+        self._requests = requests
+
+    def settle(self, endings: list[Delivery]) -> list[tuple[str, int, bool]]:
+        """What could not be stored stays in the outbox, and comes round again."""
+        settled = []
+        for ending in endings:
+            record = ending.record
+            try:
+                again = self._settle(record, open_envelope(ending.message))
+            except Exception:
+                logger.exception("allot: the ending of %s[%s] is not stored yet", *_who(record))
+            else:
+                settled.append((record["sub"], record.get("token", 0), again))
+        return settled
+
+    def _settle(self, record: Record, envelope: Envelope) -> bool:
+        """Returns whether the task runs again."""
+        ending = record["ending"]
+        why = ending["why"]
+        try:
+            request = self._requests.build(envelope)
+        except Exception:
+            body = None
+            with contextlib.suppress(Exception):
+                body = self._requests.message(envelope).payload
+            failures.fail_unreadable(self._site, envelope, self._error(record, False), body)
+            return False
+
+        state = failures.stored_state(request)
+        if state and state in (states.SUCCESS, states.FAILURE):
+            # It stored its outcome just before it ended. Its chord may not have heard yet.
+            self._finish_chord(request, state)
+            return False
+        if "token" not in record or why == "unstarted":
+            self._requests.announce(request)
+        acks_late = bool(request.task.acks_late)
+        if why in ("revoked", "expired") or state == states.REVOKED:
+            reason = self._reason(record)
+            upstream.announce_revoked(request, reason, ending.get("signal"), why == "expired")
+        elif why == "timeout":
+            request.on_timeout(False, (ending.get("report") or {}).get("limit"))
+        elif why == "oom":
+            self._out_of_memory(record, request, envelope)
+        elif (
+            why in _LOST
+            and acks_late
+            and "rank" not in record
+            and record["deliveries"] < wording.MAX_DELIVERIES
+        ):
+            logger.warning("allot: %s[%s] was lost, and runs again.", *_who(record))
+            return True
+        else:
+            failures.fail(request, self._error(record, acks_late))
+        return False
+
+    def _error(self, record: Record, acks_late: bool) -> AllotError:
+        ending, name = record["ending"], record["name"]
+        why = ending["why"]
+        if why == "gang":
+            return LeaseLost(wording.gang_failure(name, ending["cause"]))
+        if why in ("incomplete", "forgotten"):
+            return LeaseLost(wording.gang_failure(name, ending))
+        if why == "closed":
+            return Unschedulable(
+                f"{name} was still waiting when its reservation was released. Wait for its result "
+                "inside the `with reserve(...)` block."
+            )
+        if why == "gone":
+            return Unschedulable(
+                f"{name} must run on {ending['host']}, but that host is gone. Send the work again "
+                "from its first step, or bring a worker back there."
+            )
+        if why in ("revoked", "expired"):
+            return AllotError(f"{name} {why} before any worker that has it could run it.")
+        return LeaseLost(wording.lost(record, acks_late))
+
+    def _reason(self, record: Record) -> str:
+        ending = record["ending"]
+        if ending["why"] != "expired":
+            return "terminated" if ending.get("signal") else "revoked"
+        if ending.get("state") == "delayed":
+            return "expired before its ETA"
+        return f"expired while it waited. {self._site.views.shortfall(unpack(record['shape']))}"
+
+    def _out_of_memory(self, record: Record, request: Any, envelope: Envelope) -> None:
+        own = header.read(envelope.headers, request.id)
+        options, call = dict(own.get("options", {})), (request.args, request.kwargs)
+        name, wanted = request_of(self._site, request.type, options, lambda: call)
+        asked, ceiling, obstacle = wanted.needs.get("memory", 0), wanted.memory_up_to, ""
+        if ceiling and asked < ceiling and "rank" not in record:
+            more = min(2 * asked, ceiling)
+            options["resources"] = {**options.get("resources", {}), "memory": more}
+            envelope.headers[HEADER] = own | {"id": request.id, "options": options}
+            wanted = request_of(self._site, request.type, options, lambda: call)[1]
+            queue = unpack(record["shape"])["bundles"][0].get("queue")
+            # Named after this attempt, so that settling it twice submits once.
+            place = {"after": record["sub"], "keep_place": True}
+            try:
+                submit(self._site, name, wanted, envelope, queue, sub=record["sub"] + "m", **place)
+            except LedgerUnavailable:
+                raise
+            except AllotError as refusal:
+                obstacle = str(refusal)
+            else:
+                logger.warning("allot: %s[%s] ran out of memory, and runs again.", *_who(record))
+                request.send_event("task-retried", exception="OutOfMemory()", traceback="")
+                return
+        failures.fail(request, OutOfMemory(wording.out_of_memory(record, asked, ceiling, obstacle)))
+
+    def _finish_chord(self, request: Any, state: str) -> None:
+        backend, context = request.task.backend, upstream.context_of(request)
+        if context.chord and upstream.counts_chord_parts_once(backend):
+            result = backend.get_task_meta(request.id, cache=False)["result"]
+            backend.on_chord_part_return(context, state, result)
+
+
+def _who(record: Record) -> tuple[str, str]:
+    return record["name"], record["id"]

@@ -1,0 +1,78 @@
+"""Holds a task process back whenever its lease is in doubt.
+
+The process writes its stage and then reads the clock; the guard reads the clock and then the stage.
+So either the process sees that time is up and waits, or the guard sees what it is doing.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from celery.exceptions import BackendStoreError, OperationalError
+from redis import exceptions
+
+from celery_allot.publish import context
+from celery_allot.worker import system
+from celery_allot.worker.board import Board, Stage
+
+_LOOK_SECONDS = 0.02
+_AWAY = (
+    BackendStoreError,
+    OperationalError,
+    exceptions.ConnectionError,
+    exceptions.ReadOnlyError,
+    exceptions.TimeoutError,
+)
+
+
+class Gate:
+    def __init__(self, board: Board, seat: Any, period: float) -> None:
+        self._board = board
+        self._seat = seat
+        self._period = period
+
+    def start(self) -> None:
+        self._pass(Stage.SENT, Stage.RUNNING)
+
+    def store(self) -> None:
+        self._pass(Stage.WAITING, Stage.STORING)
+
+    def confirm(self) -> None:
+        """For anything that a task sends or stores, in its body or after it."""
+        attempt = context.running.attempt
+        if self._seat.stage == Stage.STORING and attempt and not attempt.in_body:
+            self.store()
+        else:
+            while not self._is_open():
+                system.sleep(_LOOK_SECONDS)
+
+    def guard_backend(self, backend: Any) -> None:
+        """Makes a result backend store only under a lease, and sit out a lease period's outage."""
+        if "store_result" not in vars(backend):
+            backend.store_result = functools.partial(self._store_result, backend.store_result)
+
+    def _store_result(self, store: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if context.running.attempt is None:
+            return store(*args, **kwargs)
+        give_up = None
+        while True:
+            self.confirm()
+            try:
+                return store(*args, **kwargs)
+            except _AWAY:
+                give_up = give_up or system.now() + self._period
+                if system.now() > give_up:
+                    raise
+                system.sleep(0.1)
+
+    def _is_open(self) -> bool:
+        return bool(self._board.state.linked) and self._board.is_valid()
+
+    def _pass(self, before: Stage, after: Stage) -> None:
+        while True:
+            if self._is_open():
+                self._seat.stage = after
+                if self._board.is_valid():
+                    return
+            self._seat.stage = before
+            system.sleep(_LOOK_SECONDS)

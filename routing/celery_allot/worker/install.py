@@ -1,0 +1,178 @@
+"""Hooks into `celery worker`: its --quota flag, its banner, its start and its shutdown."""
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+from celery import bootsteps, signals
+
+from celery_allot.ledger import health
+from celery_allot.model.errors import AllotError, ConfigError, LedgerUnavailable
+from celery_allot.publish.site import Site, site_of
+from celery_allot.worker import broker, detect, failures, system, upstream
+from celery_allot.worker.adoption import Adoption
+from celery_allot.worker.board import Board, Closing
+from celery_allot.worker.control import extend_control
+from celery_allot.worker.guard import Guard
+from celery_allot.worker.setup import Setup
+
+logger = logging.getLogger("celery_allot")
+
+_QUOTA = click.Option(
+    ["--quota"],
+    multiple=True,
+    metavar="LABEL=AMOUNT",
+    help="This host's quota of a label, such as big_ram=2, memory=48GB or gpu=ids:0,1.",
+)
+_FAREWELL_SECONDS = 3
+
+
+def install(site: Site) -> None:
+    site.app.user_options["worker"].add(_QUOTA)
+    site.app.steps["worker"].add(Placement)
+    site.app.steps["consumer"].add(Handover)
+
+
+class Placement(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Starts the guard, and with it everything that runs placed tasks."""
+
+    def __init__(self, worker: Any, quota: Sequence[str] = (), **_: object) -> None:
+        site = site_of(worker.app)
+        try:
+            self._setup = Setup.of(site, worker, quota)
+            _check_redis(site)
+        except AllotError as error:
+            raise SystemExit(f"{type(error).__name__}: {error}") from None
+        broker.harden(site)
+        extend_control()
+        self._worker = worker
+        self._board = Board()
+        self._guard: int | None = None
+        self._queues: list[str] = []
+        self._notes: dict[str, Any] = {}
+        self._main = os.getpid()
+        worker.allot = self
+        if extra_info := getattr(worker, "extra_info", None):
+            worker.extra_info = lambda: self._setup.banner() + (extra_info() or "")
+        signals.worker_shutting_down.connect(self._on_signal)
+
+    def include(self, worker: Any) -> bool:
+        # First to start, so that it forks from a process with no pool, thread or connection yet.
+        worker.steps.insert(0, self)
+        return True
+
+    def start(self, worker: Any) -> None:
+        _warn(self._setup, worker)
+        self._board.state.events = bool(worker.task_events)
+        self._queues = list(worker.app.amqp.queues.consume_from)
+        self._start_guard()
+
+    def tell_consumer(self, consumer: Any) -> None:
+        """Passes on what remote control has changed."""
+        if dispatcher := consumer.event_dispatcher:
+            self._board.state.events = "task" in (dispatcher.groups or ("task",))
+        if consumer.task_consumer:
+            self._queues = [queue.name for queue in consumer.task_consumer.queues]
+        self._write_notes()
+
+    def check_guard(self) -> None:
+        if self._has_ended() and not self._board.state.closing:
+            logger.error("allot: the guard has died. Starting another.")
+            events, self._board, self._notes = self._board.state.events, Board(), {}
+            self._board.state.events = events
+            self._start_guard()
+
+    def close(self, worker: Any) -> None:
+        self._board.close(Closing.WARM)
+
+    def stop(self, worker: Any) -> None:
+        """Waits for running tasks, and a little for the ledger to hear that they have stopped."""
+        self._board.close(Closing.WARM)
+        give_up = None
+        while not self._has_ended() and (give_up is None or system.now() < give_up):
+            if upstream.is_terminating():
+                self._board.close(Closing.COLD)
+            if self._board.state.stopped and give_up is None:
+                give_up = system.now() + _FAREWELL_SECONDS
+            system.sleep(0.02)
+
+    def terminate(self, worker: Any) -> None:
+        self._board.close(Closing.COLD)
+        self.stop(worker)
+
+    def _start_guard(self) -> None:
+        self._write_notes()
+        self._setup.site.ledger.client.close()
+        self._guard = system.spawn(Guard(self._setup, self._board, os.getpid()).run)
+
+    def _write_notes(self) -> None:
+        notes = {"queues": sorted(self._queues), "stamps": dict(upstream.revoked_stamps())}
+        if notes != self._notes:
+            self._board.write_notes(notes)
+            self._notes = notes
+
+    def _has_ended(self) -> bool:
+        if self._guard is not None:
+            with contextlib.suppress(ChildProcessError):
+                if not system.native("os", "waitpid")(self._guard, os.WNOHANG)[0]:
+                    return False
+            self._guard = None
+        return True
+
+    def _on_signal(self, how: str, **_: object) -> None:
+        if os.getpid() == self._main:
+            self._board.close(Closing.COLD if how == "Cold" else Closing.WARM)
+
+
+class Handover(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Connects Celery's own consumer: the labelled tasks that it gets, and the queues it has."""
+
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+
+    def __init__(self, consumer: Any, **_: object) -> None:
+        self._timer: Any = None
+        Adoption(site_of(consumer.app), consumer)
+        for name in ("add_task_queue", "cancel_task_queue"):
+            setattr(consumer, name, self._telling(consumer, getattr(consumer, name)))
+
+    def start(self, consumer: Any) -> None:
+        placement = consumer.controller.allot
+        placement.tell_consumer(consumer)
+        self._timer = consumer.timer.call_repeatedly(2, placement.check_guard)
+
+    def stop(self, consumer: Any) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _telling(self, consumer: Any, change: Any) -> Any:
+        def change_and_tell(*args: Any, **kwargs: Any) -> None:
+            change(*args, **kwargs)
+            consumer.controller.allot.tell_consumer(consumer)
+
+        return change_and_tell
+
+
+def _check_redis(site: Site) -> None:
+    """A Redis that is only away for now is no reason not to start."""
+    with contextlib.suppress(LedgerUnavailable):
+        if risk := health.eviction(site.ledger.client):
+            message, is_fatal = risk
+            if is_fatal:
+                raise ConfigError(message)
+            logger.warning("allot: %s", message)
+
+
+def _warn(setup: Setup, worker: Any) -> None:
+    if setup.quotas.amounts.get("gpu") and detect.cuda_started():
+        logger.error("allot: %s", failures.CUDA_INHERITED)
+    if worker.app.conf.task_default_rate_limit:
+        logger.warning("allot: task_default_rate_limit does not apply to placed tasks.")
+    if "eventlet.patcher" in sys.modules:
+        logger.warning(
+            "allot: under eventlet, stopping the tasks of a dead or frozen worker is not "
+            "promised. Use the prefork, threads, solo or gevent pool."
+        )

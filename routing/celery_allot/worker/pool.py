@@ -1,0 +1,203 @@
+"""The processes that run placed tasks. They are forked when first needed, and kept for reuse."""
+
+import contextlib
+import os
+import select
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from celery_allot.ledger.codec import Record
+from celery_allot.worker import channel, jobs, memory, system
+from celery_allot.worker.board import Board, Stage
+from celery_allot.worker.setup import Setup
+from celery_allot.worker.task_process import serve
+
+_EXIT_SECONDS = 5
+_IDLE_SECONDS = 600
+_HOARDING_SECONDS = 5
+_HOARD_SHARE = 0.1
+_SMALL = 32 * 2**20
+
+
+@dataclass(eq=False)
+class Process:
+    pid: int
+    seat: Any
+    channel: channel.Channel
+    gpus: tuple[str, ...]
+    """CUDA reads its list of devices once, so a process keeps one set for life."""
+    memory_at_fork: int
+    name: str | None = None
+    """Of its latest task, whose set-up it may still hold."""
+    record: Record | None = None
+    """The lease that it is running."""
+    since: float = field(default_factory=system.now)
+    verdict: tuple[str, Record] | None = None
+    """Why it is being stopped: the outcome to release with, and a report."""
+    kill_at: float | None = None
+    warned: bool = False
+    peak: int = 0
+    exit_code: int | None = None
+    listening: bool = True
+    served: bool = False
+
+
+class Pool:
+    def __init__(
+        self, setup: Setup, board: Board, poller: Any, in_child: Callable[[], None]
+    ) -> None:
+        self.by_fd: dict[int, Process] = {}
+        self.by_pid: dict[int, Process] = {}
+        self._setup = setup
+        self._board = board
+        self._poller = poller
+        self._in_child = in_child
+        self._idle: list[Process] = []
+        quota = setup.quotas.amounts.get("memory")
+        self._memory = quota if isinstance(quota, int) else 0
+
+    def start(self, job: jobs.Run | jobs.Settle) -> Process:
+        record = job.record if isinstance(job, jobs.Run) else None
+        gpus = tuple((record.get("devices") or {}).get("gpu", ())) if record else ()
+        name = record["name"] if record else None
+        while process := self._reuse(gpus, name):
+            self._seat(process.seat, record)
+            try:
+                process.channel.send(job, self._setup.call_timeout)
+                break
+            except OSError:
+                self._seat(process.seat, None)
+                self.retire(process, at_once=True)
+        else:
+            process = self._fork(job, gpus, record)
+        process.record, process.name, process.since = record, name or process.name, system.now()
+        process.warned, process.peak = False, 0
+        if record and (gpus or "memory" in record["needs"]):
+            self._make_room(gpus)
+        return process
+
+    def rest(self, process: Process) -> None:
+        """Takes back a process whose lease the ledger has released."""
+        self._seat(process.seat, None)
+        process.record, process.since, process.served = None, system.now(), True
+        if process.kill_at is None and process.exit_code is None:
+            self._idle.append(process)
+
+    def retire(self, process: Process, at_once: bool = False) -> None:
+        """Lets a process run its shutdown handlers, and kills its group if that takes long."""
+        if process in self._idle:
+            self._idle.remove(process)
+        process.kill_at = system.now() + (0 if at_once else _EXIT_SECONDS)
+        with contextlib.suppress(OSError):
+            process.channel.send(None, 0.01)
+
+    def retire_idle(self, everyone: bool = False) -> None:
+        now, hoard = system.now(), max(_SMALL, self._memory * _HOARD_SHARE)
+        for process in self._idle[:]:
+            idle = now - process.since
+            hoards = idle > _HOARDING_SECONDS and self._kept(process) > hoard
+            if everyone or hoards or idle > _IDLE_SECONDS:
+                self.retire(process)
+
+    def note_exits(self) -> list[Process]:
+        ended = []
+        for pid, code in system.reap().items():
+            if process := self.by_pid.get(pid):
+                process.exit_code, process.kill_at = code, 0
+                if process in self._idle:
+                    self._idle.remove(process)
+                ended.append(process)
+        return ended
+
+    def deafen(self, process: Process) -> None:
+        if process.listening:
+            process.listening = False
+            self._poller.unregister(process.channel.fd)
+            del self.by_fd[process.channel.fd]
+
+    def remove(self, process: Process) -> None:
+        """Forgets a process whose group is gone, and whose lease, if any, is released."""
+        self.deafen(process)
+        process.channel.close()
+        process.seat.pid = 0
+        del self.by_pid[process.pid]
+
+    def _reuse(self, gpus: tuple[str, ...], name: str | None) -> Process | None:
+        best = None
+        for process in reversed(self._idle):
+            if process.gpus == gpus:
+                if process.name == name:
+                    best = process
+                    break
+                best = best or process
+        if best:
+            self._idle.remove(best)
+        return best
+
+    def _seat(self, seat: Any, record: Record | None) -> None:
+        seat.stage = Stage.IDLE
+        seat.soft_limit = seat.hard_limit = seat.started = seat.killed = 0
+        seat.token = record["token"] if record else 0
+        if record:
+            seat.fenced = "fence" in record
+            seat.stage = Stage.SENT
+
+    def _fork(
+        self, job: jobs.Run | jobs.Settle, gpus: tuple[str, ...], record: Record | None
+    ) -> Process:
+        seat = self._board.take_seat()
+        self._seat(seat, record)
+        ours, theirs = channel.pair()
+
+        def run() -> None:
+            # Both sides do this, so that neither can act before it holds.
+            os.setpgid(0, 0)
+            seat.pid = os.getpid()
+            for other in (ours, *(process.channel for process in self.by_pid.values())):
+                other.close()
+            self._in_child()
+            if self._setup.quotas.amounts.get("gpu") or gpus:
+                os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+            serve(self._setup, self._board, seat, theirs, job)
+
+        try:
+            pid = system.spawn(run)
+        except OSError:
+            ours.close()
+            self._seat(seat, None)
+            raise
+        finally:
+            theirs.close()
+        with contextlib.suppress(OSError):
+            os.setpgid(pid, pid)
+        seat.pid = pid
+        process = Process(pid, seat, ours, gpus, memory.resident(os.getpid()))
+        self.by_pid[pid] = self.by_fd[ours.fd] = process
+        self._poller.register(ours.fd, select.POLLIN)
+        return process
+
+    def _kept(self, process: Process) -> int:
+        return memory.resident(process.pid) - process.memory_at_fork
+
+    def _make_room(self, gpus: tuple[str, ...]) -> None:
+        """Retires idle processes that sit on a granted device, or on memory that is promised."""
+        for process in self._idle[:]:
+            if process.gpus != gpus and not set(process.gpus).isdisjoint(gpus):
+                self.retire(process)
+        running = (process.record for process in self.by_pid.values() if process.record)
+        spare = self._memory - sum(record["needs"].get("memory", 0) for record in running)
+        kept = sorted(((self._kept(each), each.pid) for each in self._idle), reverse=True)
+        total = sum(amount for amount, _ in kept if amount > _SMALL)
+        for amount, pid in kept:
+            if total <= spare or amount <= _SMALL:
+                break
+            self.retire(self.by_pid[pid])
+            total -= amount
+
+
+def interrupt(process: Process) -> None:
+    """Raises SoftTimeLimitExceeded in the task."""
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(process.pid, signal.SIGUSR1)

@@ -1,0 +1,113 @@
+"""Turns a message from the ledger back into Celery's Request, in a task process."""
+
+import contextlib
+import logging
+from typing import Any
+
+from celery.utils.imports import symbol_by_name
+from kombu import Message
+from kombu.serialization import prepare_accept_content
+
+from celery_allot.publish.envelope import Envelope
+from celery_allot.worker import system
+from celery_allot.worker.board import Board
+from celery_allot.worker.setup import Setup
+
+logger = logging.getLogger("celery_allot")
+
+_QUIET_SECONDS = 5
+
+
+class Events:
+    """Sends task events under the worker's name, whenever the worker has them switched on."""
+
+    def __init__(self, setup: Setup, board: Board) -> None:
+        self._setup = setup
+        self._state = board.state
+        self._dispatcher: Any = None
+        self._quiet_until = 0.0
+
+    @property
+    def enabled(self) -> bool:
+        return bool(self._state.events)
+
+    def send(self, kind: str, **fields: Any) -> None:
+        """A broker that is away costs events, never a task."""
+        if system.now() < self._quiet_until:
+            return
+        for last_try in (self._dispatcher is None, True):
+            try:
+                self._dispatcher = self._dispatcher or self._connect()
+                self._dispatcher.send(kind, **fields)
+                return
+            except Exception as error:
+                self._close()
+                if last_try:
+                    logger.warning("allot: task events are not being sent: %r", error)
+                    self._quiet_until = system.now() + _QUIET_SECONDS
+                    return
+
+    def _connect(self) -> Any:
+        app, timeout = self._setup.site.app, self._setup.call_timeout
+        timeouts = {"socket_timeout": timeout, "socket_connect_timeout": timeout}
+        connection = app.connection_for_write(connect_timeout=timeout, transport_options=timeouts)
+        connection.ensure_connection(max_retries=0)
+        return app.events.Dispatcher(connection, self._setup.name, buffer_while_offline=False)
+
+    def _close(self) -> None:
+        dispatcher, self._dispatcher = self._dispatcher, None
+        with contextlib.suppress(Exception):
+            dispatcher.connection.collect()
+
+
+class Requests:
+    def __init__(self, setup: Setup, board: Board) -> None:
+        self.events = Events(setup, board)
+        self._setup = setup
+        self._app = setup.site.app
+        self._accept = prepare_accept_content(self._app.conf.accept_content)
+        self._utc = self._app.uses_utc_timezone()
+        self._classes: dict[str, Any] = {}
+
+    def message(self, envelope: Envelope, redelivered: bool = False) -> Any:
+        route = {"exchange": envelope.exchange, "routing_key": envelope.routing_key}
+        return Message(
+            envelope.body,
+            content_type=envelope.content_type,
+            content_encoding=envelope.content_encoding,
+            delivery_info=route | {"redelivered": redelivered},
+            properties=envelope.properties,
+            headers=envelope.headers,
+            accept=self._accept,
+        )
+
+    def build(self, envelope: Envelope, redelivered: bool = False) -> Any:
+        """Raises if the task is not known here, or if its body cannot be decoded."""
+        name = envelope.headers["task"]
+        task = self._app.tasks[name]
+        kind = self._classes.get(name) or self._classes.setdefault(
+            name, symbol_by_name(task.Request)
+        )
+        return kind(
+            self.message(envelope, redelivered),
+            hostname=self._setup.name,
+            eventer=self.events,
+            app=self._app,
+            task=task,
+            utc=self._utc,
+        )
+
+    def announce(self, request: Any) -> None:
+        """The event that gives Flower a task's name and arguments."""
+        if self.events.enabled:
+            request.send_event(
+                "task-received",
+                name=request.name,
+                args=request.argsrepr,
+                kwargs=request.kwargsrepr,
+                root_id=request.root_id,
+                parent_id=request.parent_id,
+                retries=request.request_dict.get("retries", 0),
+                eta=request.eta and request.eta.isoformat(),
+                expires=request.expires and request.expires.isoformat(),
+            )

@@ -1,0 +1,141 @@
+"""The private parts of Celery, kombu, billiard and redis-py that the worker needs."""
+
+import functools
+import multiprocessing
+import multiprocessing.util
+import os
+import random
+import socket
+from collections.abc import Callable
+from typing import Any
+
+import billiard.process
+import billiard.util
+from celery import platforms
+from celery.concurrency import prefork
+from celery.worker import state, strategy
+from celery.worker.control import Panel
+from kombu.transport import redis as redis_transport
+from redis import exceptions
+
+
+def after_fork(name: str, index: int | None = None) -> None:
+    """What billiard does in a new process: names it, and drops inherited connection pools."""
+    for process in (billiard.process.current_process(), multiprocessing.current_process()):
+        process.name = name
+    if index is not None:
+        billiard.process.current_process().index = index
+        random.seed()
+    for module in (multiprocessing.util, billiard.util):
+        module._finalizer_registry.clear()  # type: ignore[union-attr,unused-ignore]
+        module._run_after_forkers()  # type: ignore[union-attr,unused-ignore]
+    platforms.set_process_title("celeryd", name)
+
+
+def start_task_process(app: Any, hostname: str) -> None:
+    """Sets up logging and tracers, sends worker_process_init, and ties us to our parent's life."""
+    prefork.process_initializer(app, hostname)
+
+
+def end_task_process() -> None:
+    prefork.process_destructor(os.getpid(), 0)
+
+
+def socket_of(connection: Any) -> socket.socket:
+    sock: socket.socket = connection._sock
+    return sock
+
+
+def trace(task: Any, request: Any) -> tuple[Any, Any, float | None, str | None]:
+    """Runs a task in Celery's tracer. Returns its result, failure, run time and result's repr."""
+    fields = request.request_dict
+    fields.update(request._payload[2] or {}, is_eager=False)
+    result, failure, runtime, shown = task.__trace__(
+        request.id, request.args, request.kwargs, fields
+    )
+    return result, failure, runtime, shown
+
+
+def context_of(request: Any) -> Any:
+    return request._context
+
+
+def announce_revoked(request: Any, reason: str, signum: int | None, expired: bool) -> None:
+    request._announce_revoked(reason, signum is not None, signum, expired)
+
+
+def revoked_stamps() -> dict[str, Any]:
+    stamps: dict[str, Any] = state.revoked_stamps
+    return stamps
+
+
+def is_terminating() -> bool:
+    return state.should_terminate is not None and state.should_terminate is not False
+
+
+def counts_chord_parts_once(backend: Any) -> bool:
+    """Whether reporting one part of a chord twice is harmless."""
+    return bool(getattr(backend, "_chord_zset", False))
+
+
+def as_second_protocol(message: Any, payload: Any) -> tuple[Any, dict[str, Any]] | None:
+    """The body and headers of a message in Celery's first protocol; None for any other."""
+    payload = message.payload if payload is None else payload
+    if not isinstance(payload, dict):
+        return None
+    convert = strategy.hybrid_to_proto2 if "args" in payload else strategy.proto1_to_proto2
+    body, headers, _, _ = convert(message, payload)
+    headers = {key: value for key, value in headers.items() if key not in _IN_THE_BODY}
+    return body, headers | {"group": headers.get("group") or payload.get("taskset")}
+
+
+_IN_THE_BODY = ("args", "kwargs", "callbacks", "errbacks", "chord", "headers")
+
+
+def around_control(name: str, wrapper: Callable[..., Any]) -> None:
+    """Has the remote-control command `name` call `wrapper(handler, state, **arguments)`."""
+    handler = getattr(Panel.data[name], "stock", Panel.data[name])
+    wrapped = functools.partial(wrapper, handler)
+    wrapped.stock = handler  # type: ignore[attr-defined]
+    Panel.data[name] = wrapped
+
+
+@functools.cache
+def harden_redis_transport(on_corrupt: Callable[[Any, bytes, bytes], None]) -> None:
+    """Cures two crashes of a stock worker: on a Redis restart, and on an item that isn't JSON."""
+    channel = redis_transport.Channel
+    connparams, brpop_read = channel._connparams, channel._brpop_read
+
+    def checked_connparams(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.connection is None or self.connection.client is None:
+            raise exceptions.ConnectionError("The connection has been closed.")
+        return connparams(self, *args, **kwargs)
+
+    def checked_read(self: Any, **options: Any) -> Any:
+        client, popped = self.client, []
+        parse = client.parse_response
+
+        def remember(*args: Any, **kwargs: Any) -> Any:
+            popped.append(parse(*args, **kwargs))
+            return popped[0]
+
+        client.parse_response = remember
+        try:
+            return brpop_read(self, **options)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            if not (popped and popped[0]) or _is_message(popped[0][1]):
+                raise
+            on_corrupt(self, *popped[0])
+            raise redis_transport.Empty from None
+        finally:
+            del client.parse_response
+
+    channel._connparams, channel._brpop_read = checked_connparams, checked_read
+
+
+def _is_message(item: bytes) -> bool:
+    try:
+        message = redis_transport.loads(item)
+        return "body" in message and "delivery_tag" in message["properties"]
+    except (ValueError, KeyError, TypeError):
+        return False
