@@ -1,8 +1,13 @@
-"""The `celery allot` commands."""
+"""The `celery allot` commands. Every `celery` command loads this package, so it imports little."""
 
 import click
 
+from celery_allot.cli.change import drain, reset, resume, set_limit
+from celery_allot.cli.check import check
+from celery_allot.cli.read import alive, status, timeline, why
+from celery_allot.cli.up import up
 
-@click.group()
-def allot() -> None:
+
+@click.group(commands=[status, why, timeline, set_limit, reset, drain, resume, check, alive, up])
+def allot(**_preload_options: object) -> None:
     """Inspect and change resource limits."""

@@ -82,8 +82,8 @@ class Host:
     profiles: frozenset[str] = frozenset()
     """Those of its workers that still take grants."""
     sizes: frozenset[str] = frozenset()
-    live: frozenset[str] = frozenset()
-    """The labels whose quota differs from the declared one."""
+    live: Mapping[str, str] = field(default_factory=dict)
+    """Each label with a quota set live, and the name or pattern that it was set for."""
     offline_since: int | None = None
     seen: bool = True
     """False for a host that only allot_hosts names."""
@@ -100,7 +100,8 @@ class Limit:
     total: int | None = None
     ceiling: int | None = None
     """The largest of the configured, declared and live caps."""
-    live: bool = False
+    live: str | None = None
+    """If the cap is set live, for which: the label or its family."""
     used: int = 0
     hold: Hold | None = None
     rate: tuple[int, int] | None = None

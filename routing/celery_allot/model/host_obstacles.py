@@ -7,7 +7,7 @@ from celery_allot.model import phrases
 from celery_allot.model.amounts import format_amount
 from celery_allot.model.cluster import Account, Cluster, Host
 from celery_allot.model.fit import Want, fit, room_for
-from celery_allot.model.labels import ONE_PER_HOST, SLOTS, family
+from celery_allot.model.labels import BUILT_IN, ONE_PER_HOST, SLOTS, family
 from celery_allot.model.plans import Part, Plan
 from celery_allot.model.reasons import Obstacle
 
@@ -129,8 +129,9 @@ class _Search:
         quota = format_amount(host.account.limit(label), label in self.plan.sizes)
         text = f"{self.needs}; the quota of {label} is set live to {quota} on {host.name}"
         text += f", and lowered on {phrases.listing(names[1:])}" if names[1:] else ""
-        advice = f"Undo that: allot reset {label} --host, with the name or pattern it was set for."
-        return Obstacle("paused", text, advice, label)
+        set_on = label if label in host.live else family(label)
+        reset = phrases.command("reset", set_on, "--host", host.live.get(set_on, host.name))
+        return Obstacle("paused", text, f"Undo that: {reset}", label)
 
     def draining(self, hosts: Sequence[Host]) -> Obstacle:
         names = [host.name for host in self._suited(hosts) if host.drained]
@@ -184,7 +185,8 @@ class _Search:
                 text = (
                     f"needs {needs} {label} on one host; {best.name} has {most} free, {short} short"
                 )
-            if not best.account.devices(label):
+            # A higher quota does not make hardware.
+            if label not in BUILT_IN and not best.account.devices(label):
                 advice = f"Wait for a holder to end, add a host, or raise a quota: {raise_it}"
         if self.plan.size > 1:
             text = f"{self.needs}; {self._room(suited)}: {label} is in use on {where}"

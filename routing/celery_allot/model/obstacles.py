@@ -67,7 +67,7 @@ def _caps(plan: Plan, cluster: Cluster) -> Iterator[Obstacle]:
             kind, text, advice = "above_cap", f"the cap is {cap}", f"Raise it: {raise_it}"
             if limit.live and amount <= (limit.ceiling or amount):
                 kind, text = "paused", f"the cap is set live to {cap}"
-                advice = f"Undo that: {phrases.command('reset', label)}"
+                advice = f"Undo that: {phrases.command('reset', limit.live)}"
             yield Obstacle(kind, f"{start}; {text}", advice, label, amount - limit.total)
         elif amount > free:
             text = f"{start}; {left} of the cap of {cap} is free, {short} short"

@@ -80,6 +80,8 @@ def request(plan: Plan, hosts_only: bool = False) -> str:
         kinds[kind] = kinds.get(kind, 0) + many
     asked = needs(first)
     if plan.size == 1:
+        if asked and not (hosts_only or first.on_host or ONE_PER_HOST in map(family, first.needs)):
+            return asked
         return f"a host{where(first)}" + (f" with {asked}" if asked else "")
     if plan.strategy == "strict_spread" and len(kinds) == 1:
         return f"{plan.size} hosts{where(first)}" + (f" with {asked} each" if asked else "")

@@ -23,7 +23,8 @@ from celery_allot.model.obstacles import obstacles
 from celery_allot.model.phrases import plain
 from celery_allot.model.plans import plan
 from celery_allot.model.settings import Settings
-from celery_allot.model.unfit import Held, never_fits
+from celery_allot.model.unfit import Held
+from celery_allot.ledger.views.sizing import Sizing
 
 __all__ = ["HostStatus", "Metrics", "Status", "Timeline", "Views", "WaitingPage", "Why"]
 
@@ -34,7 +35,7 @@ class Views:
     def __init__(self, client: Client, settings: Settings) -> None:
         self._client = client
         self._settings = settings
-        self._recent: tuple[float, list[Host], dict[str, Limit]] | None = None
+        self._recent: Sizing | None = None
 
     def status(self) -> Status:
         """Hosts, caps, gangs, reservations, and waiting requests by reason."""
@@ -64,7 +65,16 @@ class Views:
         """One host that the ledger knows, at a cost that does not grow with the cluster."""
         reader = Reader(self._client)
         record = reader.record("hosts", name)
-        return read_host_statuses(reader, [snapshot.host_of(record)])[0] if record else None
+        live = reader.records("quotas", [snapshot.PATTERNS, name])
+        return read_host_statuses(reader, [snapshot.host_of(record, live)])[0] if record else None
+
+    def set_live(self, label: str) -> list[str | None]:
+        """The host names and patterns for which the label is set live; None stands for its cap."""
+        reader = Reader(self._client)
+        quotas = {host: unpack(packed) for host, packed in reader.table("quotas")[0].items()}
+        patterns = [x["glob"] for x in quotas.pop(snapshot.PATTERNS, ()) if x["label"] == label]
+        names = sorted(host for host, labels in quotas.items() if label in labels)
+        return [*[None] * ("live" in (reader.record("labels", label) or {})), *patterns, *names]
 
     def metrics(self) -> Metrics:
         """Cheaper than `status`: it looks at no waiting line."""
@@ -78,21 +88,10 @@ class Views:
         `without` is a lease that stays held; with it, caps count too. Hosts that were read up to
         `max_age` seconds ago are not read again.
         """
-        recent, reader = self._recent, None
-        if recent is None or time.monotonic() - recent[0] >= max_age:
-            asked, reader = time.monotonic(), Reader(self._client)
-            recent = self._recent = asked, snapshot.read_hosts(reader, self._settings), {}
-        _, hosts, seen = recent
-        # Only a cap differs between the keys of a family, so a new key costs no read.
-        names = {
-            label: label if without or label in self._settings.labels else family(label)
-            for label in snapshot.labels_of([shape]) | {SLOTS}
-        }
-        if missing := set(names.values()) - seen.keys():
-            seen |= snapshot.read_limits(reader or Reader(self._client), self._settings, missing)
-        limits = {label: seen[name] for label, name in names.items()}
-        words = never_fits(plan(shape, limits), Cluster(0, hosts, limits), without)
-        return words and plain(words)
+        recent = self._recent
+        if recent is None or recent.age >= max_age:
+            recent = self._recent = Sizing(self._client, self._settings)
+        return recent.never_fits(shape, without)
 
     def shortfall(self, shape: Record) -> str:
         """A sentence or two on what stands in the shape's way now."""

@@ -15,7 +15,7 @@ from celery_allot.model.settings import Settings
 
 # As in the ledger's leases.lua.
 _BUCKETS = ("0.01", "0.1", "1", "10", "60", "600", "3600", "inf")
-_STATES = ("online", "draining", "drained", "stopping", "offline")
+_STATES = ("online", "draining", "drained", "stopping", "silent", "offline")
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,11 @@ def read_metrics(reader: Reader, settings: Settings) -> Metrics:
                 gauges.append(Gauge(label, host.name, *amounts))
     counters = Counter({name: int(n) for name, n in reader.table("counters")[0].items()})
     in_buckets = accumulate(counters[f"waited:{bucket}"] for bucket in _BUCKETS)
+    states = [host.state for host in usage.read_host_statuses(reader, hosts)]
     total = waiting.pop("", 0)
     return Metrics(
         gauges=tuple(gauges),
-        hosts=dict.fromkeys(_STATES, 0) | Counter(map(usage.host_state, hosts)),
+        hosts=dict.fromkeys(_STATES, 0) | Counter(states),
         running=sum(host.leases for host in hosts),
         waiting=total,
         waiting_by_label=dict.fromkeys(sorted({gauge.label for gauge in gauges}), 0) | waiting,

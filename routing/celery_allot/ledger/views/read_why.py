@@ -141,6 +141,10 @@ def _notes(reader: Reader, record: Record, gang: Record | None, shape: Record) -
         if lender:
             what = "the lease of" if "token" in shape["within"] else "the reservation"
             yield f"It runs within {what} {lender['id']}."
+    line = reader.record("lines", line_id((gang or record)["shape"])) or {}
+    if "hold" in line and line["head"] == (gang or record)["sub"]:
+        where = [*(f"the cap on {x}" for x in line["hold"]["caps"]), *line["hold"]["hosts"]]
+        yield f"Later requests no longer overtake it: room is held back on {phrases.listing(where)}."
     for label, ids in dict(record.get("devices", ())).items():
         yield f"It holds {label} {', '.join(ids)}."
     if "stop" in record:

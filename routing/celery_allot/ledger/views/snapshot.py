@@ -2,6 +2,8 @@
 
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
 
 from celery_allot.ledger.codec import Record, unpack
 from celery_allot.ledger.shapes import lua_pattern
@@ -13,20 +15,27 @@ from celery_allot.model.labels import BUILT_IN, ONE_PER_HOST, SLOTS, Quota, fami
 from celery_allot.model.plans import Lender, Parent, Plan, plan
 from celery_allot.model.settings import Settings
 
+PATTERNS = ""
 _PENDING_START = 2**53
 _ANCESTORS = 8
 
 
 def read_hosts(reader: Reader, settings: Settings) -> list[Host]:
     """Every known host, by name: those in the ledger, and the exact names in allot_hosts."""
-    hosts = {name: host_of(unpack(packed)) for name, packed in reader.table("hosts")[0].items()}
+    stored = reader.table("hosts")[0]
+    live = reader.records("quotas", [PATTERNS, *stored])
+    hosts = {name: host_of(unpack(packed), live) for name, packed in stored.items()}
     for name in settings.hosts:
         if name not in hosts and lua_pattern(name) is None:
             hosts[name] = _unseen(name, settings)
     return [hosts[name] for name in sorted(hosts)]
 
 
-def host_of(record: Record) -> Host:
+def host_of(record: Record, live: Mapping[str, Any]) -> Host:
+    """`live` is from the `quotas` hash."""
+    name = record["name"]
+    patterns = (entry for entry in live.get(PATTERNS, ()) if fnmatchcase(name, entry["glob"]))
+    set_for = {entry["label"]: entry["glob"] for entry in patterns}
     account = account_of(record)
     declared = _account(dict(record.get("declared", ())))
     usual = dict(declared.quota)
@@ -36,7 +45,7 @@ def host_of(record: Record) -> Host:
     larger = {x: account if account.limit(x) > declared.limit(x) else declared for x in labels}
     seats, hold = dict(record["workers"]), record.get("hold")
     return Host(
-        name=record["name"],
+        name=name,
         account=account,
         ceiling=Account(
             {label: source.limit(label) for label, source in larger.items()},
@@ -49,7 +58,7 @@ def host_of(record: Record) -> Host:
         leases=sum(seat["leases"] for seat in seats.values()),
         profiles=frozenset(seat["profile"] for seat in seats.values() if not seat.get("closing")),
         sizes=frozenset(record.get("sizes", ())),
-        live=frozenset(x for x in labels if account.limit(x) != declared.limit(x)),
+        live=set_for | dict.fromkeys(live.get(name, ()), name),
         offline_since=record.get("offline_since"),
     )
 
@@ -124,7 +133,7 @@ def _limit(label: str, records: Mapping[str, Record], usage: Record, settings: S
         size=bool(spec.get("size") or (configured and configured.size)),
         total=total,
         ceiling=standing and max(standing, total or 0, (configured and configured.total) or 0),
-        live=first in (0, 2),
+        live={0: label, 2: family(label)}.get(first) if first is not None else None,
         used=usage.get("used", 0),
         hold=Hold(hold["line"], hold["order"], {label: hold["amount"]}) if hold else None,
         rate=(spec["rate"][0], spec["rate"][1]) if spec.get("rate") else None,

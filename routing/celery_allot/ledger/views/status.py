@@ -27,7 +27,10 @@ class QuotaUse(Data):
 class HostStatus(Data):
     name: str
     state: str
-    """online, draining, drained (and empty), stopping (a warm shutdown) or offline."""
+    """online, draining, drained (and empty), stopping (a warm shutdown) or offline.
+
+    Or silent: not heard from for a lease period, with no other worker there to declare it dead.
+    """
     drained: bool
     """Whether it takes no new grants. An offline host stays drained."""
     offline_since: float | None
@@ -113,7 +116,7 @@ class Status(Data):
         return "\n\n".join(filter(None, map(page, (*parts, self.capped))))
 
     def _head(self) -> Iterator[str]:
-        online = sum(host.state not in ("offline", "stopping") for host in self.hosts)
+        online = sum(host.state not in ("offline", "stopping", "silent") for host in self.hosts)
         hosts = f"{online:,} of {count(len(self.hosts), 'host')} online"
         delayed = f", {self.delayed:,} not yet due" if self.delayed else ""
         yield f"{hosts}, {self.running:,} running, {self.waiting:,} waiting{delayed}"

@@ -4,7 +4,7 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from celery_allot.ledger.codec import unpack
+from celery_allot.ledger.codec import Record
 from celery_allot.ledger.views.data import seconds
 from celery_allot.ledger.views.reader import Reader
 from celery_allot.ledger.views.snapshot import read_limits
@@ -20,13 +20,16 @@ MOST_KEYS = 10
 
 
 def read_host_statuses(reader: Reader, hosts: Sequence[Host]) -> tuple[HostStatus, ...]:
-    workers = reader.fields("workers", (worker for host in hosts for worker in host.workers))
-    names = {worker: unpack(packed)["name"] for worker, packed in workers.items()}
-    return tuple(host_status(host, names) for host in hosts)
+    workers = reader.records("workers", (worker for host in hosts for worker in host.workers))
+    return tuple(
+        _host_status(host, [workers[x] for x in host.workers if x in workers], reader.now)
+        for host in hosts
+    )
 
 
-def host_status(host: Host, worker_names: Mapping[str, str]) -> HostStatus:
+def _host_status(host: Host, workers: Sequence[Record], now: int) -> HostStatus:
     account = host.account
+    silent = workers and all(now - worker["heard"] > worker["period"] for worker in workers)
     keys = [x for x in account.used if x not in account.quota and family(x) in account.quota]
     labels = [
         label
@@ -37,16 +40,16 @@ def host_status(host: Host, worker_names: Mapping[str, str]) -> HostStatus:
     labels.sort(key=lambda label: (label == SLOTS, label))
     return HostStatus(
         name=host.name,
-        state=host_state(host),
+        state="silent" if silent else _state(host),
         drained=host.drained,
         offline_since=seconds(host.offline_since) if host.offline_since else None,
-        workers=tuple(sorted(worker_names[x] for x in host.workers if x in worker_names)),
+        workers=tuple(sorted(worker["name"] for worker in workers)),
         running=host.leases,
         quotas=tuple(_quota_use(host, label) for label in labels) if host.workers else (),
     )
 
 
-def host_state(host: Host) -> str:
+def _state(host: Host) -> str:
     if not host.online:
         return "stopping" if host.workers else "offline"
     if host.drained:
@@ -119,7 +122,7 @@ def _cap(
         limit=None if total is None else to_number(total, size),
         used=to_number(used, size),
         free=to_number(max((total or 0) - used, 0), size) if shared else None,
-        live=limit.live,
+        live=limit.live is not None,
         held_back=to_number(limit.hold.needs[label] if limit.hold else 0, size),
         rate=phrases.rate(*limit.rate) if limit.rate else None,
         waiting=waiting,

@@ -46,7 +46,7 @@ class Place(Data):
     """From 1, among the requests that ask for the same."""
     length: int
     lines_ahead: int
-    """Lines of other requests that wait for the same limit and go first."""
+    """Lines of other requests that wait for the same labels, and are older."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Why(Data):
             ahead = count(place.lines_ahead, "older line")
             yield (
                 f"It is number {place.position:,} of {place.length:,} in its line"
-                + (f", behind {ahead} for the same limit." if place.lines_ahead else ".")
+                + (f", behind {ahead} of similar requests." if place.lines_ahead else ".")
             )
         yield from self.notes
         for reason in self.reasons:

@@ -1,0 +1,149 @@
+"""The five jobs of the example app, on real files."""
+
+import os
+import re
+import shutil
+import sqlite3
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from app import corpus, ngrams
+from app.__main__ import main
+from app.jobs import archive, repeats, trials, tune
+from celery_allot.local import LocalCluster
+
+HOSTS = {host: {**quotas, "memory": "400MB"} for host, quotas in tune.HOSTS.items()}
+HOSTS["node-1"] |= {"memory": "800MB", "big_ram": 2}
+
+
+@pytest.fixture(scope="module")
+def output(tmp_path_factory):
+    return tmp_path_factory.mktemp("output")
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(output):
+    with LocalCluster("app", HOSTS, env={"APP_OUTPUT": str(output)}) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    shared_cluster.clear_records()
+    return shared_cluster
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Real source files, and the oddities that a user's folder has."""
+    folder = tmp_path_factory.mktemp("input")
+    for path in Path(corpus.STANDARD_LIBRARY, "email").glob("*.py"):
+        shutil.copy(path, folder)
+    shutil.copy(folder / "utils.py", folder / "utils copy.py")
+    (folder / "empty").touch()
+    (folder / "picture.bin").write_bytes(bytes(range(256)))
+    (folder / "naïve's.txt").write_bytes(b"zebrafish \xff zebrafish")
+    (folder / ".hidden").write_text("left out")
+    (folder / "dangling").symlink_to("nowhere")
+    os.mkfifo(folder / "pipe")
+    return folder
+
+
+def run(*args):
+    result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def test_archives_hold_every_file_and_no_host_makes_two_at_once(cluster, folder, output):
+    run("archive", "--folder", folder, "--shards", 20)
+
+    unpacked = {}
+    for path in output.glob("*-of-20.tar.xz"):
+        with tarfile.open(path) as tar:
+            unpacked |= {member.name: tar.extractfile(member).read() for member in tar}
+    assert unpacked == {p.name: p.read_bytes() for p in folder.glob("[!.]*") if p.is_file()}
+    assert {cluster.peak(task=archive.compress, host=host) for host in HOSTS} == {1}
+
+
+def test_the_index_is_built_under_a_quota_and_stored_under_a_cap(cluster, folder, output):
+    for shards in (5, 12):
+        run(2, "--folder", folder, "--shards", shards)
+
+    with closing(sqlite3.connect(output / "index.sqlite")) as db:
+        found = db.execute("SELECT file, uses FROM words WHERE word = 'zebrafish'").fetchall()
+    assert found == [(str(folder / "naïve's.txt"), 2)]
+    assert cluster.peak("analytics_db") == 1
+    for host, quotas in HOSTS.items():
+        assert cluster.peak("big_ram", host=host) <= quotas.get("big_ram", 1)
+
+
+def test_trials_of_four_big_workers_take_turns_and_train_one_model(cluster, folder):
+    printed = run("tune", "--folder", folder, "--trials", 2)
+
+    found = re.findall(r"Order (\d): (\S+) bits a character, on (.*)", printed)
+    assert [order for order, _, _ in found] == ["2", "3"]
+    for order, loss, hosts in found:
+        assert len(set(hosts.split(", ")) - {"head"}) == 4
+        assert float(loss) == pytest.approx(loss_in_one_process(folder, int(order)), abs=0.001)
+    assert cluster.peak("cpu") == 64
+
+
+def loss_in_one_process(folder, order):
+    shards = [corpus.shard(str(folder), rank, 4) for rank in range(4)]
+    texts = [ngrams.split(corpus.sample(str(folder), files, 500_000)) for files in shards]
+    model = sum((ngrams.count(seen, order) for seen, _ in texts), start=ngrams.count("", order))
+    scores = [ngrams.score(model, held_out, order, 0.01) for _, held_out in texts]
+    return sum(s["bits"] for s in scores) / sum(s["characters"] for s in scores)
+
+
+def test_light_tasks_run_wide_and_then_one_takes_most_of_the_largest_host(cluster, folder):
+    printed = run("repeats", "--folder", folder, "--shards", 8)
+
+    assert "held 600 MB on node-1" in printed
+    assert "copies of another file: 1" in printed
+    assert len({run.host for run in cluster.runs(task=repeats.fingerprint)}) > 1
+    assert cluster.peak("memory", host="node-1") == 600_000_000
+
+
+def test_the_last_task_runs_again_with_twice_the_memory_until_it_fits(cluster):
+    run("repeats", "--shards", 2, "--memory", "30MB")
+
+    attempts = cluster.runs(task=repeats.find_repeats)
+    asked = [attempt.resources["memory"] for attempt in attempts]
+    assert len(asked) > 1
+    assert asked == [30_000_000 * 2**number for number in range(len(asked))]
+
+
+def test_each_process_does_the_set_up_once(cluster, folder):
+    small = folder.parent / "small"
+    small.mkdir()
+    shutil.copy(folder / "utils.py", small)
+
+    printed = "".join(run("trials", "--folder", small, "--trials", 7) for _ in range(3))
+
+    runs = cluster.runs(task=trials.evaluate)
+    set_ups = sum(map(int, re.findall(r"(\d+) did the set-up", printed)))
+    assert len(runs) == 21
+    assert set_ups == len({run.pid for run in runs})
+
+
+def test_a_failed_task_is_reported_in_one_line(cluster, tmp_path):
+    (tmp_path / "tiny").write_text("ab")
+
+    result = CliRunner().invoke(main, ["trials", "--folder", str(tmp_path), "--trials", "1"])
+
+    assert result.exit_code == 1
+    assert "too little text" in result.output
+
+
+@pytest.mark.parametrize("name", ["missing", "."])
+def test_a_folder_with_no_files_is_refused_before_anything_is_sent(name, tmp_path):
+    result = CliRunner().invoke(main, ["archive", "--folder", str(tmp_path / name)])
+
+    assert result.exit_code == 2
+    assert "is not a folder with files in it" in result.output
