@@ -3,8 +3,12 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 INSTALL = .venv/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
+# $(call need,PROGRAM,DEBIAN PACKAGES) stops the build unless PROGRAM is on PATH.
+need = @command -v $(1) >/dev/null || { \
+	echo "make $@ needs $(1). On Debian: apt-get install --no-install-recommends $(2)" >&2; exit 1; }
 
-.PHONY: demo test redis
+.PHONY: demo test lint redis
 
 # make demo FOLDER=~/notes works on your own files.
 demo: .venv/.installed redis
@@ -12,6 +16,14 @@ demo: .venv/.installed redis
 
 test: .venv/.installed-dev redis
 	.venv/bin/pytest -n 3
+
+lint: .venv/.installed-dev
+	$(call need,luacheck,lua-check)
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	luacheck --quiet --no-color routing
+	.venv/bin/lint-imports --no-logo
 
 redis: .venv/.installed
 	@.venv/bin/python -m app.get_redis .tools/redis
@@ -27,6 +39,35 @@ redis: .venv/.installed
 .venv/.installed-dev: .venv/.installed
 	$(INSTALL) -e '.[test,lint]'
 	@touch $@
+
+.PHONY: chaos test-servers test-manifests test-slurm test-torch
+
+chaos: .venv/.installed-dev redis
+	.venv/bin/pytest -m chaos -s
+
+test-servers: .venv/.installed-dev redis $(addprefix .tools/conda/,redis-server valkey-server rabbitmq-server)
+	.venv/bin/pytest -m servers tests/setups
+
+test-manifests: .venv/.installed-dev $(addprefix .tools/conda/,docker-compose kubernetes-client)
+	$(call need,systemd-analyze,systemd)
+	.venv/bin/pytest -m manifests tests/deploy
+
+test-slurm: .venv/.installed-dev redis
+	$(call need,slurmctld,slurmctld slurmd slurm-client munge)
+	.venv/bin/pytest -m slurm tests/deploy
+
+test-torch: .venv-torch/.installed redis
+	.venv-torch/bin/pytest -m torch
+
+.venv-torch/.installed: pyproject.toml constraints.txt | .venv/bin/pip
+	.venv/bin/python -m venv .venv-torch
+	$(subst .venv/,.venv-torch/,$(INSTALL)) -e '.[test,torch]'
+	@touch $@
+
+# Each conda-forge package gets a folder of its own, where the tests look for it.
+.tools/conda/%:
+	$(if $(CONDA),,$(error $* comes from conda-forge. Put micromamba, mamba or conda on PATH))
+	$(CONDA) create -q -y -p $(CURDIR)/$@ --override-channels -c conda-forge $* || { rm -rf $@; exit 1; }
 
 .PHONY: bench bench-scale
 

@@ -73,9 +73,8 @@ class Address:
         }
         if first.scheme in _SOCKETS:
             return redis.ConnectionPool(redis.UnixDomainSocketConnection, path=first.path, **common)
-        tls = {key: value for key, value in query.items() if key.startswith("ssl_")} | dict(
-            self.tls
-        )
+        tls: dict[str, Any] = {key: value for key, value in query.items() if key.startswith("ssl_")}
+        tls |= self.tls
         if isinstance(tls.get("ssl_cert_reqs"), str):
             tls["ssl_cert_reqs"] = tls["ssl_cert_reqs"].lower().removeprefix("cert_")
         if isinstance(tls.get("ssl_check_hostname"), str):
@@ -104,8 +103,8 @@ class Address:
             "retry": Retry(NoBackoff(), 0),
             **(self.options.get("sentinel_kwargs") or {}),
         }
-        places = [(part.hostname, self._port(part)) for part in self._parts()]
-        sentinel = Sentinel(places, sentinel_kwargs=asking)  # type: ignore[no-untyped-call]
+        places = [(part.hostname or "127.0.0.1", self._port(part)) for part in self._parts()]
+        sentinel = Sentinel(places, sentinel_kwargs=asking)
         return SentinelConnectionPool(master, sentinel, **common)  # type: ignore[no-untyped-call]
 
     def _parts(self) -> list[SplitResult]:
