@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 import click
 
 from celery_allot.model.errors import AllotError, ConfigError
-from celery_allot.model.wording import plain
+from celery_allot.model.phrases import plain
 
 if TYPE_CHECKING:
     from celery_allot.plugin import Allot

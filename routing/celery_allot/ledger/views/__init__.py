@@ -1,6 +1,5 @@
 """Reads the ledger, for the command line, Flower, metrics and errors. Nothing here changes it."""
 
-import time
 from itertools import islice
 
 from celery_allot.ledger.client import Client
@@ -11,20 +10,18 @@ from celery_allot.ledger.views.lines import line_id
 from celery_allot.ledger.views.metrics import Metrics, read_metrics
 from celery_allot.ledger.views.read_status import read_status
 from celery_allot.ledger.views.read_why import read_why
-from celery_allot.ledger.views.reader import Reader
+from celery_allot.ledger.views.reader import Reader, text
+from celery_allot.ledger.views.sizing import Sizing
 from celery_allot.ledger.views.status import HostStatus, Status
 from celery_allot.ledger.views.timeline import Timeline
 from celery_allot.ledger.views.usage import read_host_statuses
 from celery_allot.ledger.views.waiting import Finder, WaitingPage
 from celery_allot.ledger.views.why import Why
-from celery_allot.model.cluster import Cluster, Host, Limit
-from celery_allot.model.labels import SLOTS, family
 from celery_allot.model.obstacles import obstacles
 from celery_allot.model.phrases import plain
 from celery_allot.model.plans import plan
 from celery_allot.model.settings import Settings
 from celery_allot.model.unfit import Held
-from celery_allot.ledger.views.sizing import Sizing
 
 __all__ = ["HostStatus", "Metrics", "Status", "Timeline", "Views", "WaitingPage", "Why"]
 
@@ -67,6 +64,11 @@ class Views:
         record = reader.record("hosts", name)
         live = reader.records("quotas", [snapshot.PATTERNS, name])
         return read_host_statuses(reader, [snapshot.host_of(record, live)])[0] if record else None
+
+    def host_names(self) -> list[str]:
+        """Every host that the ledger knows, online or not."""
+        pages = Reader(self._client).pages("ZSCAN", "names")
+        return sorted({text(name) for page in pages for name in page[::2]})
 
     def set_live(self, label: str) -> list[str | None]:
         """The host names and patterns for which the label is set live; None stands for its cap."""

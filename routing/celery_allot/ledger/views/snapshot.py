@@ -35,7 +35,7 @@ def host_of(record: Record, live: Mapping[str, Any]) -> Host:
     """`live` is from the `quotas` hash."""
     name = record["name"]
     patterns = (entry for entry in live.get(PATTERNS, ()) if fnmatchcase(name, entry["glob"]))
-    set_for = {entry["label"]: entry["glob"] for entry in patterns}
+    set_for: dict[str, str] = {entry["label"]: entry["glob"] for entry in patterns}
     account = account_of(record)
     declared = _account(dict(record.get("declared", ())))
     usual = dict(declared.quota)
@@ -58,7 +58,7 @@ def host_of(record: Record, live: Mapping[str, Any]) -> Host:
         leases=sum(seat["leases"] for seat in seats.values()),
         profiles=frozenset(seat["profile"] for seat in seats.values() if not seat.get("closing")),
         sizes=frozenset(record.get("sizes", ())),
-        live=set_for | dict.fromkeys(live.get(name, ()), name),
+        live=set_for | {label: str(name) for label in live.get(name, ())},
         offline_since=record.get("offline_since"),
     )
 
