@@ -142,7 +142,6 @@ class LocalCluster:
             own |= addresses.variables_for(f"{redis_url}/0", f"{redis_url}/1")
         argv += [*self._worker_args, *args]
         worker = self._spawn(Worker, f"{name}@{host}", argv, addresses.overlay(own, env or {}))
-        worker.places_tasks = hasattr(self.app, "allot")
         self.workers.append(worker)
         if wait:
             worker.wait_ready()

@@ -8,14 +8,26 @@ has patched the standard library for `--pool gevent`.
 import contextlib
 import os
 import sys
+from typing import Any
 
 RECORDS = "ALLOT_LOCAL_RECORDS"
 STARTED = "local cluster: worker started"
 
 
-def _announce(**_: object) -> None:
-    # Straight to the descriptor: the app may send its logs elsewhere.
-    os.write(2, f"{STARTED}\n".encode())
+def _announce(sender: Any, **_: object) -> None:
+    """Says when the worker takes both ordinary and placed tasks."""
+    import threading
+    import time
+
+    placement = getattr(sender.controller, "allot", None)
+
+    def wait_and_say() -> None:
+        while placement is not None and not placement._board.state.joined:
+            time.sleep(0.01)
+        # Straight to the descriptor: the app may send its logs elsewhere.
+        os.write(2, f"{STARTED}\n".encode())
+
+    threading.Thread(target=wait_and_say, daemon=True).start()
 
 
 def _main(spec: str) -> None:

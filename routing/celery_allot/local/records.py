@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 from celery import signals
 
-import celery_allot
+from celery_allot.publish.current import current_lease
 
 from .reaper import is_running
 
@@ -46,7 +46,7 @@ def record_to(path: str) -> None:
     def started(task_id: str, task: Any, **_: object) -> None:
         if task.request.is_eager:
             return
-        lease = getattr(celery_allot, "current_lease", lambda: None)()
+        lease = current_lease()
         write(
             task_id,
             task=task.name,

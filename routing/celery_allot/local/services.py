@@ -9,16 +9,13 @@ from .process import START_TIMEOUT, Process
 class Worker(Process):
     """A `celery worker` process; `name` is its node name."""
 
-    places_tasks = True
-
     @property
     def host(self) -> str:
         return self.name.partition("@")[2]
 
     @property
     def ready(self) -> bool:
-        log = self.log
-        return STARTED in log and ("allot: ready" in log or not self.places_tasks)
+        return STARTED in self.log
 
     def wait_ready(self, timeout: float = START_TIMEOUT) -> None:
         self.wait_for_start(lambda: self.ready, timeout)
