@@ -1,7 +1,6 @@
 """The commands that change limits while workers run: set, reset, drain and resume."""
 
 import math
-import shlex
 import time
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -9,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from celery_allot.cli.console import describe, say, with_allot
+from celery_allot.cli.console import allot_command, describe, say, views_of, with_allot
 from celery_allot.model.errors import AllotError, LedgerUnavailable
+from celery_allot.model.phrases import listing
 
 if TYPE_CHECKING:
     from celery_allot.plugin import Allot
@@ -37,7 +37,7 @@ def set_limit(allot: "Allot", assignment: str, host: str | None) -> None:
     if cut < 0 or not label or not amount:
         raise click.UsageError(f"{assignment!r} is not LABEL=N, such as analytics_db=3.")
     allot.set_limit(label, amount, host)
-    undo = shlex.join(["allot", "reset", label, *_host_flag(host)])
+    undo = allot_command("reset", label, *_host_flag(host))
     say(f"{_limit(label, host)} is now {amount}. To undo that: {undo}")
     for note in _notes(allot, label, amount, host):
         say(f"Note: {note}")
@@ -47,18 +47,18 @@ def _notes(allot: "Allot", label: str, amount: str, host: str | None) -> Iterato
     declared = allot._site.settings.label(label)
     if host is None:
         if declared.host_bound and declared.total is None:
-            per_host = shlex.join(["allot", "set", f"{label}={amount}", "--host", "*"])
+            per_host = allot_command("set", f"{label}={amount}", "--host", "*")
             yield (
                 f"this limits {label} over all hosts together, and until now it had only a quota "
                 f"on each host. To change those instead, undo this and run: {per_host}"
             )
         return
-    names = allot._site.views.host_names()
+    names = views_of(allot).host_names()
     matched = {name for name in names if name == host or fnmatchcase(name, host)}
     if not matched:
         yield f"no known host matches {host}. The quota applies to any that joins."
-    if own := [x for x in allot._site.views.set_live(label) if x and x != host and x in matched]:
-        yield f"the quota that was set by name stays in force on {', '.join(own)}."
+    if own := [x for x in views_of(allot).set_live(label) if x and x != host and x in matched]:
+        yield f"the quota that was set by name stays in force on {listing(own)}."
 
 
 @click.command()
@@ -67,13 +67,13 @@ def _notes(allot: "Allot", label: str, amount: str, host: str | None) -> Iterato
 @with_allot
 def reset(allot: "Allot", label: str, host: str | None) -> None:
     """Undo a set with the same label and --host."""
-    before = allot._site.views.set_live(label)
+    before = views_of(allot).set_live(label)
     allot.reset_limit(label, host)
     outcome = "is no longer set live" if host in before else "was not set live"
     say(f"{_limit(label, host)} {outcome}.")
     for other in before:
         if other != host:
-            undo = shlex.join(["allot", "reset", label, *_host_flag(other)])
+            undo = allot_command("reset", label, *_host_flag(other))
             say(f"{_limit(label, other)} is still set live. To undo that: {undo}")
 
 
@@ -98,7 +98,7 @@ def _host_flag(host: str | None) -> list[str]:
 def drain(allot: "Allot", host: str, wait: bool, timeout: float | None) -> None:
     """Grant nothing more on HOST until it is resumed. What runs there goes on."""
     allot.drain(host)
-    say(f"{host} takes no new work. To undo that: {shlex.join(['allot', 'resume', host])}")
+    say(f"{host} takes no new work. To undo that: {allot_command('resume', host)}")
     if not wait and timeout is None:
         return
     give_up, told = time.monotonic() + (math.inf if timeout is None else timeout), None
@@ -113,15 +113,18 @@ def drain(allot: "Allot", host: str, wait: bool, timeout: float | None) -> None:
 
 def _left_on(allot: "Allot", host: str) -> str | None:
     try:
-        found = allot._site.views.host(host)
+        found = views_of(allot).host(host)
     except LedgerUnavailable as error:
         return describe(error)
-    if found is None or found.state in ("drained", "offline"):
+    if found is None:
+        raise AllotError(f"The ledger no longer knows {host}: Redis has lost its data.")
+    if found.state in ("drained", "offline"):
         return None
     if not found.drained:
         raise AllotError(f"{host} was resumed before it was empty.")
     if found.running:
-        return f"Tasks still on it: {found.running:,}."
+        silent = " Its workers are silent." * (found.state == "silent")
+        return f"Tasks still on it: {found.running:,}.{silent}"
     return "A reservation still holds part of it." if found.state == "draining" else None
 
 

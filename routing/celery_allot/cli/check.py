@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from celery_allot.cli.console import json_option, say, with_allot
+from celery_allot.model.phrases import count
 
 if TYPE_CHECKING:
     from celery_allot.plugin import Allot
@@ -20,7 +21,6 @@ def check(allot: "Allot", as_json: bool) -> None:
     Exits with 1 on a fault. A warning does not count as one.
     """
     from celery_allot.cli.findings import findings
-    from celery_allot.model.phrases import count
 
     found = list(findings(allot._site))
     faults, warnings = (sum(x.level == level for x in found) for level in ("fault", "warning"))

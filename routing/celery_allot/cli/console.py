@@ -2,29 +2,34 @@
 
 import functools
 import json
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import click
 
 from celery_allot.model.errors import AllotError, ConfigError
-from celery_allot.model.phrases import plain
+from celery_allot.model.phrases import command, plain
 
 if TYPE_CHECKING:
+    from celery_allot.ledger.views import Views
     from celery_allot.plugin import Allot
 
 P = ParamSpec("P")
 
+# Up to the last "@", since a password that was not percent-encoded can hold one, or a "/".
+_LOGIN = re.compile(r"(?<=://)\S*@|(?<=password=)[^\s&'\"]+")
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def with_allot(command: Callable[Concatenate["Allot", P], None]) -> Callable[P, None]:
+def with_allot(action: Callable[Concatenate["Allot", P], None]) -> Callable[P, None]:
     """Passes the app's Allot, and turns any fault into one message."""
 
-    @functools.wraps(command)
+    @functools.wraps(action)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
         try:
-            command(_allot_of(click.get_current_context().obj.app), *args, **kwargs)
+            action(_allot_of(click.get_current_context().obj.app), *args, **kwargs)
         except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
             raise
         except Exception as error:
@@ -34,12 +39,30 @@ def with_allot(command: Callable[Concatenate["Allot", P], None]) -> Callable[P, 
 
 
 def describe(error: Exception) -> str:
+    """One line with no password: an error from a library, or from the app, may quote a URL."""
     kind = "" if isinstance(error, AllotError) else f"{type(error).__name__}: "
-    return plain(" ".join(f"{kind}{error}".split("\n")))
+    text = " ".join(f"{kind}{error}".split("\n"))
+    return plain(_LOGIN.sub(lambda found: "***" + "@" * found[0].endswith("@"), text))
 
 
 def say(text: str, err: bool = False) -> None:
     click.echo(plain(text), err=err)
+
+
+def views_of(allot: "Allot") -> "Views":
+    """Their advice names the app as the user has just named it."""
+    from celery_allot.ledger.views import Views
+
+    return Views(allot._site.ledger.client, allot._site.settings, _app_name())
+
+
+def allot_command(*words: str) -> str:
+    return command(_app_name(), *words)
+
+
+def _app_name() -> str:
+    context = click.get_current_context()
+    return str(context.find_root().params.get("app") or context.obj.app.main or "proj")
 
 
 def show(data: Any, as_json: bool) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from celery_allot.cli.console import describe
 from celery_allot.ledger import shapes
 from celery_allot.ledger.health import eviction
+from celery_allot.ledger.views.hosts import ONLINE
 from celery_allot.model.labels import BUILT_IN
 from celery_allot.model.phrases import count
 from celery_allot.model.settings import SETTING_NAMES
@@ -98,7 +99,7 @@ def _redis(site: Site) -> Results:
 
 def _hosts(site: Site) -> Results:
     status = site.views.status()
-    online = sum(host.state in ("online", "draining", "drained") for host in status.hosts)
+    online = sum(host.state in ONLINE for host in status.hosts)
     if not online:
         yield "ok", "None is online, so no request was compared with their quotas."
         return

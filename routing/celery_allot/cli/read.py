@@ -1,6 +1,7 @@
 """The commands that only read: status, why, timeline and alive."""
 
 import contextlib
+import dataclasses
 import json
 import shutil
 import socket
@@ -11,10 +12,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from celery_allot.cli.console import describe, json_option, say, show, with_allot
+from celery_allot.cli.console import describe, json_option, say, show, views_of, with_allot
 from celery_allot.model.errors import AllotError, LedgerUnavailable
 
 if TYPE_CHECKING:
+    from celery_allot.ledger.views import Status
     from celery_allot.plugin import Allot
 
 _CHARTED = 100
@@ -24,33 +26,46 @@ _CLEAR = "\x1b[H\x1b[J"
 
 
 @click.command()
+@click.option("--host", metavar="PATTERN", help="List these hosts one by one, and no others.")
 @click.option("--watch", is_flag=True, help="Show it again every second, until Ctrl-C.")
 @json_option
 @with_allot
-def status(allot: "Allot", watch: bool, as_json: bool) -> None:
+def status(allot: "Allot", host: str | None, watch: bool, as_json: bool) -> None:
     """Show hosts, caps, gangs, and what waits for which reason."""
+    views = views_of(allot)
     if not watch:
-        show(allot.status(), as_json)
+        click.echo(_render(views.status(), host, as_json))
         return
     redraw = sys.stdout.isatty() and not as_json
     with contextlib.suppress(KeyboardInterrupt):
         while True:
             try:
-                if redraw:
-                    _redraw(str(allot.status()))
-                else:
-                    show(allot.status(), as_json)
+                text = _render(views.status(), host, as_json)
             except LedgerUnavailable as error:
                 click.echo(_CLEAR * redraw + describe(error), err=not redraw)
+            else:
+                click.echo(_screen(text) if redraw else text + "\n" * (not as_json))
             time.sleep(_WATCH_SECONDS)
 
 
-def _redraw(text: str) -> None:
+def _render(found: "Status", host: str | None, as_json: bool) -> str:
+    if not as_json:
+        return found.text(host)
+    return json.dumps(dataclasses.replace(found, hosts=tuple(found.matching(host))).to_json())
+
+
+def _screen(text: str) -> str:
+    """Clears the terminal, and shows as much as it holds."""
     columns, rows = shutil.get_terminal_size()
-    lines, fit = text.split("\n"), max(rows - 2, 1)
+    lines = [
+        line[start : start + columns]
+        for line in text.split("\n")
+        for start in range(0, len(line) or 1, columns)
+    ]
+    fit = max(rows - 2, 1)
     if len(lines) > fit + 1:
         lines[fit:] = [f"... and {len(lines) - fit:,} more lines, shown without --watch"]
-    click.echo(_CLEAR + "\n".join(line[:columns] for line in lines))
+    return _CLEAR + "\n".join(lines)
 
 
 @click.command()
@@ -62,7 +77,7 @@ def why(allot: "Allot", task_id: str, as_json: bool) -> None:
 
     Exits with 1 if the ledger does not know the id.
     """
-    answer = allot.why(task_id.strip())
+    answer = views_of(allot).why(task_id.strip())
     show(answer, as_json)
     if answer.state == "unknown":
         raise click.exceptions.Exit(1)
@@ -97,7 +112,7 @@ def timeline(
     from celery_allot.ledger.views.trace import trace
 
     limit = limit or (_EXPORTED if as_json or trace_file else _CHARTED)
-    found = allot._site.views.timeline(limit, host, task)
+    found = views_of(allot).timeline(limit, host, task)
     if trace_file:
         try:
             trace_file.write_text(json.dumps(trace(found)))
@@ -120,7 +135,7 @@ def timeline(
 def alive(allot: "Allot", host: str | None, as_json: bool) -> None:
     """Exit with 0 if the ledger hears from a worker of one host. For probes."""
     name = host or socket.gethostname()
-    found = allot._site.views.host(name)
+    found = views_of(allot).host(name)
     if found is None:
         raise AllotError(f"No worker of the host {name} has joined. allot status lists the hosts.")
     if as_json:

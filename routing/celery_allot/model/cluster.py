@@ -120,6 +120,8 @@ class Cluster:
     """Pairs of a profile and a task that it has."""
     queues: frozenset[tuple[str, str]] = frozenset()
     recovery_ends: int | None = None
+    app: str = "proj"
+    """What follows `celery -A` in the commands that advice gives."""
 
     def serves(self, host: Host, task: str | None, queue: str | None) -> bool:
         """Whether one worker of the host has the task and consumes the queue."""

@@ -1,6 +1,6 @@
 """Why hosts that are big enough do not take a request now."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from celery_allot.model import phrases
@@ -9,7 +9,7 @@ from celery_allot.model.cluster import Account, Cluster, Host
 from celery_allot.model.fit import Want, fit, room_for
 from celery_allot.model.labels import BUILT_IN, ONE_PER_HOST, SLOTS, family
 from celery_allot.model.plans import Part, Plan
-from celery_allot.model.reasons import Obstacle
+from celery_allot.model.reasons import HOLD_BACK_HELP, Obstacle
 
 
 def host_obstacles(plan: Plan, cluster: Cluster) -> Iterator[Obstacle]:
@@ -104,7 +104,7 @@ class _Search:
             big = [h for h in hosts if part.allows(h.name) and h.ceiling.fits(part.own)]
             big = [host for host in big if self._near_lender(part, host.name)]
             if lacking := [host for host in big if not serves(host, part.task, part.queue)]:
-                where = f"no worker on {phrases.listing([host.name for host in lacking])}"
+                where = f"no worker on {phrases.listing([host.name for host in lacking], 'or')}"
                 if any(serves(host, part.task, None) for host in lacking):
                     text = f"{where} that has {part.task} consumes the queue {part.queue}"
                     advice = f"Start a worker with -Q {part.queue}, or route the task elsewhere."
@@ -130,34 +130,43 @@ class _Search:
         text = f"{self.needs}; the quota of {label} is set live to {quota} on {host.name}"
         text += f", and lowered on {phrases.listing(names[1:])}" if names[1:] else ""
         set_on = label if label in host.live else family(label)
-        reset = phrases.command("reset", set_on, "--host", host.live.get(set_on, host.name))
+        reset = self._command("reset", set_on, "--host", host.live.get(set_on, host.name))
         return Obstacle("paused", text, f"Undo that: {reset}", label)
 
     def draining(self, hosts: Sequence[Host]) -> Obstacle:
         names = [host.name for host in self._suited(hosts) if host.drained]
-        text = f"{phrases.listing(names)} could run it, but {_is(names)} draining"
-        return Obstacle("draining", text, f"Undo that: {phrases.command('resume', names[0])}")
+        text = f"{self.needs}; {phrases.listing(names)} would do, but {_is(names)} draining"
+        return Obstacle("draining", text, f"Undo that: {self._command('resume', names[0])}")
 
     def held_back(self, hosts: Sequence[Host]) -> Obstacle:
         roomy = self._suited(hosts, lambda host: host.account)
         held = [host for host in roomy if self.left_by_holds(host) is not host.account]
         names = phrases.listing([host.name for host in held])
         text = f"{self.needs}; the room on {names} is held back for an older request"
-        advice = "Wait: that one goes first, so that it does not starve."
         lines = (host.hold.line for host in held if host.hold)
-        return Obstacle("hold_back", text, advice, line=next(lines, None))
+        return Obstacle("hold_back", text, HOLD_BACK_HELP, line=next(lines, None))
 
     def full(self, hosts: Sequence[Host]) -> Iterator[Obstacle]:
         suited, labels = self._suited(hosts), self._labels()
 
-        def alone(label: str) -> list[Want]:
-            return [Want(_only(w.amounts, label), w.count, w.allows) for w in self.wants]
+        def wanting(kept: Collection[str]) -> list[Want]:
+            return [Want(_only(w.amounts, kept), w.count, w.allows) for w in self.wants]
+
+        def would_fit(kept: Collection[str]) -> bool:
+            return self.fits(suited, lambda host: host.account, wanting(kept))
 
         blocking = (
-            [x for x in labels if not self.fits(suited, lambda host: host.account, alone(x))]
+            [x for x in labels if not would_fit([x])]
             or [x for x in labels if any(self._lacks(host.account, x) for host in suited)]
             or [x for x in labels if any(host.account.used.get(x) for host in suited)]
         )
+        others = [label for label in labels if label != SLOTS]
+        if SLOTS in labels and would_fit(others):
+            # Everything that it asks for is free somewhere, so slots are what holds it back.
+            wants = wanting(others)
+            roomy = [h for h in suited if any(w.fits((h.name, h.account)) for w in wants)]
+            yield self._short_of(SLOTS, roomy)
+            blocking = [label for label in blocking if label != SLOTS]
         for label in blocking:
             yield self._short_of(label, suited)
 
@@ -166,31 +175,33 @@ class _Search:
         lacking = [host for host in suited if self._lacks(host.account, label)] or suited
         names = tuple(host.name for host in lacking)
         where = phrases.listing(names)
-        best = max(lacking, key=lambda host: host.account.free(label))
-        free = best.account.free(label)
-        enough = max(best.account.used.get(label, 0), best.account.limit(label)) + amount - free
-        raise_it = phrases.command(
-            "set", f"{label}={format_amount(enough, size)}", "--host", best.name
-        )
-        kind, advice = "hosts_full", "Wait for a holder to end, or add a host."
+        best = min(lacking, key=lambda host: _missing(host.account, label, amount))
+        free, missing = best.account.free(label), _missing(best.account, label, amount)
+        enough = phrases.at_least(best.account.limit(label) + (missing or amount), size)
+        raise_it = self._command("set", f"{label}={enough}", "--host", best.name)
+        kind, gist, advice = "hosts_full", None, "Wait for a holder to end, or add a host."
         if label == SLOTS:
             kind, text = "slots", f"every slot is taken on {where}"
-            advice = f"Slots are the limit here. Raise them: {raise_it}"
+            advice = f"Wait for a holder to end, or let more tasks run at once: {raise_it}"
         elif family(label) == ONE_PER_HOST:
             text = f"{label.partition(':')[2]} runs one per host, and one runs on {where}"
+            gist = "it runs one per host, and every host has one"
         else:
-            needs, most, short = (format_amount(x, size) for x in (amount, free, amount - free))
-            text = f"needs {needs} {label} on one host; none is free on {where}"
+            needs, most, short = (format_amount(x, size) for x in (amount, free, missing))
+            text = f"needs {needs} {label} on one host; "
             if free:
-                text = (
-                    f"needs {needs} {label} on one host; {best.name} has {most} free, {short} short"
-                )
+                text += f"the most that is free is {most}, on {best.name}, so it is {short} short"
+            else:
+                text += f"none is free on {phrases.listing(names, 'or')}"
             # A higher quota does not make hardware.
             if label not in BUILT_IN and not best.account.devices(label):
                 advice = f"Wait for a holder to end, add a host, or raise a quota: {raise_it}"
         if self.plan.size > 1:
             text = f"{self.needs}; {self._room(suited)}: {label} is in use on {where}"
-        return Obstacle(kind, text, advice, label, max(amount - free, 0) or None, names)
+        return Obstacle(kind, text, advice, label, missing or None, names, gist=gist)
+
+    def _command(self, *words: str) -> str:
+        return phrases.command(self.cluster.app, *words)
 
     def _room(self, hosts: Sequence[Host]) -> str:
         if len(self.wants) > 1 or self.plan.strategy == "strict_pack":
@@ -232,8 +243,14 @@ class _Search:
         return any(lender.host == name and lender.pool.fits(part.borrowed) for lender in lenders)
 
 
-def _only(amounts: Mapping[str, int], label: str) -> dict[str, int]:
-    return {label: amounts[label]} if label in amounts else {}
+def _only(amounts: Mapping[str, int], labels: Collection[str]) -> dict[str, int]:
+    return {label: amount for label, amount in amounts.items() if label in labels}
+
+
+def _missing(account: Account, label: str, amount: int) -> int:
+    """Use can be above a quota that was lowered, and that must end first."""
+    excess = max(account.used.get(label, 0) - account.limit(label), 0)
+    return max(amount - account.free(label), 0) + excess
 
 
 def _is(names: Sequence[str]) -> str:

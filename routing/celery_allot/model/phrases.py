@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 
-from celery_allot.model.amounts import format_amount
+from celery_allot.model.amounts import format_amount, parse_amount
 from celery_allot.model.labels import ONE_PER_HOST, family
 from celery_allot.model.plans import Part, Plan
 
@@ -21,10 +21,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def listing(items: Sequence[str]) -> str:
+def listing(items: Sequence[str], last: str = "and") -> str:
     if len(items) > _LISTED + 1:
         items = [*items[:_LISTED], f"{len(items) - _LISTED:,} more"]
-    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+    return f" {last} ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
 def duration(seconds: float) -> str:
@@ -59,8 +59,32 @@ def amounts(needs: Mapping[str, int], sizes: Collection[str]) -> str:
     )
 
 
-def command(*words: str) -> str:
-    return shlex.join(("allot", *words))
+def at_least(units: int, size: bool) -> str:
+    """An amount to set a limit to. An uneven size is rounded up, so that it is enough."""
+    text = format_amount(units, size)
+    if size and parse_amount(text, size=True, what="A limit").units < units:
+        step = 10 ** (len(str(units)) - 3)
+        return format_amount(-(-units // step) * step, size)
+    return text
+
+
+def measured(size: int) -> str:
+    """Bytes, to three digits."""
+    return format_amount(round(size, min(3 - len(str(size)), 0)), True)
+
+
+def command(app: str, *words: str) -> str:
+    """An `allot` command that can be pasted into a shell."""
+    return " ".join(map(_quoted, ("celery", "-A", app, "allot", *words)))
+
+
+def _quoted(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    # Spelled out inside ordinary quotes, a control character would make it another word.
+    codes = word.encode("utf-8", "surrogateescape")
+    safe = (chr(x) if 32 <= x < 127 and chr(x) not in "'\\" else f"\\x{x:02x}" for x in codes)
+    return f"$'{''.join(safe)}'"
 
 
 def request(plan: Plan, hosts_only: bool = False) -> str:

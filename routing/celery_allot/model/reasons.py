@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from celery_allot.model.labels import ONE_PER_HOST, family
+from celery_allot.model.labels import family
 from celery_allot.model.phrases import plain
 
 KINDS = {
@@ -19,14 +19,17 @@ KINDS = {
     "unknown_queue": "no worker consumes the queue {}",
     "undeclared": "no worker declares {}",
     "hold_back": "room is held back for an older request",
-    "parent": "its own parent holds the {}",
+    "parent": "its own parent holds the {} that it needs",
     "lender": "the reservation or lease it runs within is in use",
     "recovery": "grants are paused after a Redis restart",
     "eta": "its ETA has not come",
     "after": "the attempt before it has not ended",
     "forming": "the rest of its gang has not been sent",
-    "ready": "it is about to start",
+    "ready": "nothing; it is about to start",
 }
+FULL = ("cap", "hosts_full", "slots")
+"""The kinds that pass when a holder of their label ends."""
+HOLD_BACK_HELP = "Wait: that one goes first, so that it does not starve."
 _OPENERS = {"needs": "It needs"} | {
     word: word.title() for word in ("no", "it", "its", "every", "the")
 }
@@ -47,6 +50,8 @@ class Obstacle:
     """Where the label's holders matter. None: on any host."""
     line: str | None = None
     """The line that holds back."""
+    gist: str | None = None
+    """A summary that says more than its kind's."""
 
     @property
     def sentence(self) -> str:
@@ -58,10 +63,8 @@ class Obstacle:
     def summary(self) -> str:
         """The same for all requests that wait alike, whatever their keys and amounts."""
         subject = self.subject or ""
-        if self.kind == "hosts_full" and family(subject) == ONE_PER_HOST:
-            return "one per host, and every host runs one"
         named = self.kind in ("unknown_task", "unknown_queue")
-        return plain(KINDS[self.kind].format(subject if named else family(subject)))
+        return plain(self.gist or KINDS[self.kind].format(subject if named else family(subject)))
 
 
 READY = Obstacle("ready", "no limit stands in its way, so a worker's next call should take it")

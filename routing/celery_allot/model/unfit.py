@@ -13,6 +13,8 @@ from celery_allot.model.reasons import Obstacle
 Held = tuple[str, Mapping[str, int]]
 """A lease's host and needs."""
 
+_BIGGER = "Ask for less, start a worker on a bigger host, or raise a quota."
+
 
 def too_few_hosts(plan: Plan, cluster: Cluster) -> Obstacle | None:
     """Each host is judged by its ceiling, so that a pause is not taken for a lack."""
@@ -26,15 +28,17 @@ def too_few_hosts(plan: Plan, cluster: Cluster) -> Obstacle | None:
     if offline:
         online = len(big) - len(offline)
         text = f"{online} of {phrases.count(len(big), 'known host')} {_is(len(big))} online"
-        start = f"Start a worker on {phrases.listing(offline)}."
+        start = f"Start a worker on {phrases.listing(offline, 'or' if plan.size == 1 else 'and')}."
+        if fit(wants, [(host.name, host.ceiling) for host in big], plan.strategy) is False:
+            start += " Even then there are too few: add hosts, or ask for less."
         return Obstacle("offline", f"{needs}; {text}", start)
     if not any(host.online for host in known):
         return Obstacle("offline", f"{needs}; no host is online", "Start a worker.")
     for part, _ in plan.groups:
         if not any(part.allows(host.name) for host in known):
             advice = f"Start a worker on a host named {part.on_host}, or change on_host."
-            return Obstacle("offline", f"{needs}; no known host has that name", advice)
-    advice = "Ask for less, start a worker on a bigger host, or raise a quota."
+            text, gist = f"{needs}; no known host has that name", "no known host matches on_host"
+            return Obstacle("offline", text, advice, gist=gist)
     for want in wants:
         allowed = [host for host in known if want.allows(host.name)]
         for label, amount in want.amounts.items():
@@ -42,22 +46,27 @@ def too_few_hosts(plan: Plan, cluster: Cluster) -> Obstacle | None:
             if (most := best.ceiling.limit(label)) < amount:
                 has = f"{format_amount(most, label in plan.sizes)} {label}, on {best.name}"
                 text = f"the most that a host has is {has}" if most else f"no host has any {label}"
-                return Obstacle("too_big", f"{needs}; {text}", advice, label, amount - most)
+                return Obstacle("too_big", f"{needs}; {text}", _BIGGER, label, amount - most)
     hosts = phrases.count(len(known), "known host")
     if not big:
-        return Obstacle("too_big", f"{needs}; none of the {hosts} has all of that", advice)
-    advice = "Ask for less, or start workers on more hosts."
+        return Obstacle("too_big", f"{needs}; no known host has all of that", _BIGGER)
+    advice, gist = "Ask for less, or start workers on more hosts.", "there are too few hosts"
     if plan.strategy == "strict_spread" and len(big) < plan.size:
         text = f"only {len(big)} of {hosts} {_is(len(big))} big enough"
         if len(big) == len(known):
             text = f"{len(big)} of {hosts} {_is(len(big))} online"
-        return Obstacle("too_big", f"{needs}; {text}", advice)
+        return Obstacle("too_big", f"{needs}; {text}", advice, gist=gist)
     without_slots = [Want(_but_slots(w.amounts), w.count, w.allows) for w in wants]
     if fit(without_slots, _spots(known, ()), plan.strategy):
-        raise_slots = phrases.command("set", "slots=N", "--host", "HOST")
+        raise_slots = phrases.command(cluster.app, "set", "slots=N", "--host", "HOST")
         text = f"{needs}; each takes a slot, and there are too few slots"
-        return Obstacle("too_big", text, f"Raise them: {raise_slots}", SLOTS)
-    return Obstacle("too_big", f"{needs}; that is more than the {hosts} can hold", advice)
+        return Obstacle(
+            "too_big", text, f"Raise them: {raise_slots}", SLOTS, gist="there are too few slots"
+        )
+    if plan.strategy == "strict_pack":
+        return Obstacle("too_big", f"{needs}; no known host is that big", _BIGGER)
+    text = f"{needs}; that is more than the {hosts} can hold"
+    return Obstacle("too_big", text, advice, gist=gist)
 
 
 def kept_out_by(plan: Plan, cluster: Cluster, leases: Sequence[Held]) -> str | None:
@@ -70,6 +79,8 @@ def kept_out_by(plan: Plan, cluster: Cluster, leases: Sequence[Held]) -> str | N
     labels = {label for want in wants for label in want.amounts}
     suspects = sorted(labels & {label for _, held in leases for label in held}, key=SLOTS.__eq__)
     if not suspects or fit(wants, _spots(cluster.hosts, leases), plan.strategy) is not False:
+        return None
+    if fit(wants, _spots(cluster.hosts, ()), plan.strategy) is False:
         return None
     for label in suspects:
         alone = [(host, {label: held.get(label, 0)}) for host, held in leases]

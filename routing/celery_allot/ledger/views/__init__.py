@@ -1,18 +1,20 @@
 """Reads the ledger, for the command line, Flower, metrics and errors. Nothing here changes it."""
 
+from collections.abc import Collection
 from itertools import islice
 
 from celery_allot.ledger.client import Client
 from celery_allot.ledger.codec import Record, pack, unpack
 from celery_allot.ledger.views import snapshot
 from celery_allot.ledger.views.history import read_timeline
+from celery_allot.ledger.views.hosts import HostStatus
 from celery_allot.ledger.views.lines import line_id
 from celery_allot.ledger.views.metrics import Metrics, read_metrics
 from celery_allot.ledger.views.read_status import read_status
-from celery_allot.ledger.views.read_why import read_why
+from celery_allot.ledger.views.read_why import find, read_why
 from celery_allot.ledger.views.reader import Reader, text
 from celery_allot.ledger.views.sizing import Sizing
-from celery_allot.ledger.views.status import HostStatus, Status
+from celery_allot.ledger.views.status import Status
 from celery_allot.ledger.views.timeline import Timeline
 from celery_allot.ledger.views.usage import read_host_statuses
 from celery_allot.ledger.views.waiting import Finder, WaitingPage
@@ -29,24 +31,27 @@ __all__ = ["HostStatus", "Metrics", "Status", "Timeline", "Views", "WaitingPage"
 class Views:
     """Safe to share between threads. A view is many short reads, so it is not of one instant."""
 
-    def __init__(self, client: Client, settings: Settings) -> None:
+    def __init__(self, client: Client, settings: Settings, app: str = "proj") -> None:
+        self.app = app
+        """What follows `celery -A` in the commands that advice gives."""
         self._client = client
         self._settings = settings
         self._recent: Sizing | None = None
 
     def status(self) -> Status:
         """Hosts, caps, gangs, reservations, and waiting requests by reason."""
-        return read_status(Reader(self._client), self._settings)
+        return read_status(self._reader(), self._settings)
 
     def why(self, task_id: str) -> Why:
         """The state of a task or a reservation, and all that stands in its way."""
-        return read_why(Reader(self._client), self._settings, task_id)
+        return read_why(self._reader(), self._settings, task_id)
 
     def timeline(
-        self, limit: int = 1000, host: str | None = None, name: str | None = None
+        self, limit: int = 1000, host: str | Collection[str] | None = None, name: str | None = None
     ) -> Timeline:
-        """The last `limit` ended attempts, and as many running ones."""
-        return read_timeline(Reader(self._client), self._settings, limit, host, name)
+        """The last `limit` ended attempts, and as many running ones, of one host or several."""
+        hosts = None if host is None else {host} if isinstance(host, str) else set(host)
+        return read_timeline(self._reader(), self._settings, limit, hosts, name)
 
     def waiting(
         self, search: str = "", reason: str = "", cursor: str | None = None, limit: int = 50
@@ -56,23 +61,29 @@ class Views:
         `search` is a whole id, or a part of a task's name or of a label. `reason` is the `kind` or
         the `summary` of a group in `status().reasons`. `cursor` is the `next` of the page before.
         """
-        return Finder(Reader(self._client), self._settings, search, reason).page(cursor, limit)
+        return Finder(self._reader(), self._settings, search, reason).page(cursor, limit)
+
+    def message(self, task_id: str) -> bytes | None:
+        """The sealed message of the latest submission with that id, until it has ended."""
+        reader = self._reader()
+        record = find(reader, task_id)
+        return reader.fields("messages", [record["sub"]]).get(record["sub"]) if record else None
 
     def host(self, name: str) -> HostStatus | None:
         """One host that the ledger knows, at a cost that does not grow with the cluster."""
-        reader = Reader(self._client)
+        reader = self._reader()
         record = reader.record("hosts", name)
         live = reader.records("quotas", [snapshot.PATTERNS, name])
         return read_host_statuses(reader, [snapshot.host_of(record, live)])[0] if record else None
 
     def host_names(self) -> list[str]:
         """Every host that the ledger knows, online or not."""
-        pages = Reader(self._client).pages("ZSCAN", "names")
+        pages = self._reader().pages("ZSCAN", "names")
         return sorted({text(name) for page in pages for name in page[::2]})
 
     def set_live(self, label: str) -> list[str | None]:
         """The host names and patterns for which the label is set live; None stands for its cap."""
-        reader = Reader(self._client)
+        reader = self._reader()
         quotas = {host: unpack(packed) for host, packed in reader.table("quotas")[0].items()}
         patterns = [x["glob"] for x in quotas.pop(snapshot.PATTERNS, ()) if x["label"] == label]
         names = sorted(host for host, labels in quotas.items() if label in labels)
@@ -80,7 +91,7 @@ class Views:
 
     def metrics(self) -> Metrics:
         """Cheaper than `status`: it looks at no waiting line."""
-        return read_metrics(Reader(self._client), self._settings)
+        return read_metrics(self._reader(), self._settings)
 
     def never_fits(
         self, shape: Record, without: Held | None = None, max_age: float = 0
@@ -97,7 +108,7 @@ class Views:
 
     def shortfall(self, shape: Record) -> str:
         """A sentence or two on what stands in the shape's way now."""
-        reader = Reader(self._client)
+        reader = self._reader()
         cluster = snapshot.read_cluster(reader, self._settings, [shape])
         line = reader.record("lines", line_id(pack(shape))) or {}
         order = line.get("order", float("inf"))
@@ -108,7 +119,7 @@ class Views:
     def hosts_for(self, bundle: Record) -> list[str]:
         """The live, undrained hosts that could run the bundle once they have room."""
         shape = {"kind": "task", "bundles": [bundle]}
-        cluster = snapshot.read_cluster(Reader(self._client), self._settings, [shape])
+        cluster = snapshot.read_cluster(self._reader(), self._settings, [shape])
         part = plan(shape, cluster.limits).groups[0][0]
         return [
             host.name
@@ -122,9 +133,10 @@ class Views:
 
     def running_on(self, worker_name: str) -> list[tuple[Record, bytes]]:
         """The record and message of each running task of the live worker with that node name."""
-        reader = Reader(self._client)
-        workers = map(unpack, reader.table("workers")[0].values())
-        named = [w for w in workers if w["name"] == worker_name and not w.get("dead")]
+        reader = self._reader()
+        host = reader.record("hosts", worker_name.rpartition("@")[2]) or {}
+        workers = reader.records("workers", host.get("workers", ())).values()
+        named = [worker for worker in workers if worker["name"] == worker_name]
         if not named:
             return []
         # After a crash and a restart, the earlier worker of that name may not be known dead yet.
@@ -134,3 +146,6 @@ class Views:
         running.sort(key=lambda sub: held[sub]["token"])
         messages = reader.fields("messages", running, page=1)
         return [(held[sub], message) for sub, message in messages.items()]
+
+    def _reader(self) -> Reader:
+        return Reader(self._client, self.app)

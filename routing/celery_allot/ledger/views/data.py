@@ -23,6 +23,18 @@ class Data:
         return {each.name: _json(getattr(self, each.name)) for each in dataclasses.fields(self)}
 
 
+@dataclass(frozen=True)
+class Use(Data):
+    """What a quota and a cap have in common."""
+
+    label: str
+    size: bool
+    used: Number
+    live: bool
+    """Whether a limit set live replaces the declared one."""
+    held_back: Number
+
+
 def _json(value: object) -> object:
     if isinstance(value, Data):
         return value.to_json()
@@ -49,6 +61,11 @@ def written(amount: Number | None, size: bool) -> str:
     if amount is None:
         return "-"
     return format_amount(round(amount if size else amount * 1e6), size)
+
+
+def notes(use: Use, *first: str) -> str:
+    held = f"{written(use.held_back, use.size)} held back" if use.held_back else ""
+    return "; ".join(filter(None, (*first, "set live" * use.live, held)))
 
 
 def table(rows: Sequence[Sequence[str]], right: Collection[int] = (), indent: int = 2) -> list[str]:

@@ -1,31 +1,33 @@
 """Reads attempts: ended ones from the history, and open ones from their leases."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence, Set
+from itertools import chain, islice
 
 from celery_allot.ledger.codec import Record, unpack
 from celery_allot.ledger.views.data import numbers, ready_at, seconds
 from celery_allot.ledger.views.leases import read_leases
 from celery_allot.ledger.views.reader import PAGE, Reader, raw
 from celery_allot.ledger.views.snapshot import read_hosts
-from celery_allot.ledger.views.timeline import Attempt, Phase, Timeline
+from celery_allot.ledger.views.timeline import Attempt, Phase, Timeline, short_id
 from celery_allot.model.labels import SLOTS
 from celery_allot.model.settings import Settings
 
 MOST_HISTORY = 100_000
+_MOST_RUNNING = 10_000
 
 
 def read_timeline(
-    reader: Reader, settings: Settings, limit: int, host: str | None, name: str | None
+    reader: Reader, settings: Settings, limit: int, names: Set[str] | None, name: str | None
 ) -> Timeline:
     def wanted(entry: Record) -> bool:
-        return host in (None, entry.get("host")) and name in (None, entry["name"])
+        return (names is None or entry.get("host") in names) and name in (None, entry["name"])
 
-    hosts = [each for each in read_hosts(reader, settings) if host in (None, each.name)]
+    hosts = [each for each in read_hosts(reader, settings) if names is None or each.name in names]
     # Leases first: a task that ends between the two reads is then seen twice, not never.
     leases, more_running = read_leases(reader, hosts, MOST_HISTORY if name else limit)
     running = [lease for lease in leases if "name" in lease and wanted(lease)]
-    entries = filter(wanted, map(unpack, _history(reader, raw(name or host or ""))))
+    hint = name or (min(names) if names and len(names) == 1 else "")
+    entries = filter(wanted, map(unpack, _history(reader, raw(hint))))
     ended = list(islice(entries, limit + 1))
     closed = {(entry["id"], entry.get("granted")) for entry in ended[:limit]}
     running = [lease for lease in running if (lease["id"], lease["granted"]) not in closed]
@@ -45,6 +47,14 @@ def history_of(reader: Reader, task_id: str) -> list[Record]:
     """A task's ended attempts, oldest first."""
     entries = map(unpack, _history(reader, raw(task_id)))
     return [entry for entry in entries if entry["id"] == task_id][::-1]
+
+
+def whole_id(reader: Reader, settings: Settings, start: str) -> str | None:
+    """The one task on the timeline whose id the chart shortens to `start`."""
+    entries = map(unpack, _history(reader, raw(start)))
+    leases = read_leases(reader, read_hosts(reader, settings), _MOST_RUNNING)[0]
+    ids = {each["id"] for each in chain(leases, entries) if short_id(each["id"]) == start}
+    return ids.pop() if len(ids) == 1 else None
 
 
 def _history(reader: Reader, containing: bytes) -> Iterator[bytes]:
@@ -76,7 +86,9 @@ def _attempt(entry: Record, ready: int, now: int) -> Attempt:
     report, end = dict(entry.get("report") or ()), seconds(entry.get("ended", now))
     granted = seconds(entry["granted"]) if "granted" in entry else None
     began = seconds(entry["claimed"]) + (report.get("began") or 0) if "claimed" in entry else None
-    needs = {label: amount for label, amount in entry.get("needs", {}).items() if label != SLOTS}
+    needs = {
+        label: amount for label, amount in dict(entry.get("needs", ())).items() if label != SLOTS
+    }
     return Attempt(
         id=entry["id"],
         name=entry["name"],

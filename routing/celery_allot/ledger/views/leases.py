@@ -7,6 +7,13 @@ from celery_allot.ledger.views.reader import Reader
 from celery_allot.model.cluster import Host
 
 
+def silence(worker: Record | None, now: int) -> int | None:
+    """For how long a worker has not been heard from, once that is half of its lease period."""
+    if worker and now - worker["heard"] > worker["period"] / 2:
+        return int(now - worker["heard"])
+    return None
+
+
 def read_leases(reader: Reader, hosts: Iterable[Host], most: int) -> tuple[list[Record], bool]:
     """Tasks and bundles with a lease on the hosts, oldest first; and whether there are more."""
     sets = [f"held:{holder}" for host in hosts for holder in (*host.workers, f"@{host.name}")]

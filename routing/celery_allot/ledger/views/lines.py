@@ -1,7 +1,7 @@
 """Lines of waiting requests, and what stands in the way of each."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from celery_allot.ledger.codec import Record, unpack
@@ -14,6 +14,7 @@ from celery_allot.model.settings import Settings
 
 MOST_LINES = 1000
 _HOST_LOOKS = 100_000
+_LINE_PAGES = 200
 _TIMER_PAGES = 100
 
 
@@ -28,18 +29,24 @@ def line_id(packed_shape: str | bytes) -> str:
     return hashlib.sha1(packed, usedforsecurity=False).hexdigest()[:20]
 
 
-def scan_lines(reader: Reader, hosts: Sequence[Host], cursor: int = 0) -> tuple[list[Record], int]:
+def scan_lines(
+    reader: Reader,
+    hosts: Sequence[Host],
+    cursor: int = 0,
+    wanted: Callable[[Record], bool] = lambda _shape: True,
+) -> tuple[list[Record], int]:
     """Some lines, oldest first, and the cursor of the rest, which is 0 when there is none.
 
     Explaining a line can take a look at every host, so a larger cluster gets fewer lines.
     """
     most = min(MOST_LINES, _HOST_LOOKS // max(len(hosts), 1))
-    found: dict[bytes, bytes] = {}
-    while True:
+    found: dict[str, Record] = {}
+    for _ in range(_LINE_PAGES):
         cursor, items = reader.client.command("HSCAN", reader.key("lines"), cursor, "COUNT", PAGE)
-        found.update(zip(items[::2], items[1::2], strict=True))
+        found |= {line["id"]: line for line in map(unpack, items[1::2]) if wanted(line["shape"])}
         if not int(cursor) or len(found) >= most:
-            return sorted(map(unpack, found.values()), key=lambda x: x["order"]), int(cursor)
+            break
+    return sorted(found.values(), key=lambda line: line["order"]), int(cursor)
 
 
 def explain_lines(

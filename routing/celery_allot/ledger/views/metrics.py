@@ -7,6 +7,7 @@ from itertools import accumulate
 
 from celery_allot.ledger.views import usage
 from celery_allot.ledger.views.data import Data, Number
+from celery_allot.ledger.views.hosts import STATES
 from celery_allot.ledger.views.reader import Reader
 from celery_allot.ledger.views.snapshot import read_hosts
 from celery_allot.model.amounts import to_number
@@ -15,7 +16,6 @@ from celery_allot.model.settings import Settings
 
 # As in the ledger's leases.lua.
 _BUCKETS = ("0.01", "0.1", "1", "10", "60", "600", "3600", "inf")
-_STATES = ("online", "draining", "drained", "stopping", "silent", "offline")
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def read_metrics(reader: Reader, settings: Settings) -> Metrics:
     total = waiting.pop("", 0)
     return Metrics(
         gauges=tuple(gauges),
-        hosts=dict.fromkeys(_STATES, 0) | Counter(states),
+        hosts=dict.fromkeys(STATES, 0) | Counter(states),
         running=sum(host.leases for host in hosts),
         waiting=total,
         waiting_by_label=dict.fromkeys(sorted({gauge.label for gauge in gauges}), 0) | waiting,

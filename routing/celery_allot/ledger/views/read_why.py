@@ -1,18 +1,21 @@
 """Reads a Why."""
 
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Iterator
 
 from celery_allot.ledger.codec import Record, unpack
 from celery_allot.ledger.views.data import numbers, ready_at, seconds
-from celery_allot.ledger.views.history import attempts, history_of
+from celery_allot.ledger.views.history import attempts, history_of, whole_id
 from celery_allot.ledger.views.holders import reason, reason_with_holders
+from celery_allot.ledger.views.leases import silence
 from celery_allot.ledger.views.lines import line_id
 from celery_allot.ledger.views.reader import Reader, raw, text
 from celery_allot.ledger.views.snapshot import Kin, read_cluster
 from celery_allot.ledger.views.why import Place, Reason, Why
 from celery_allot.model import phrases
+from celery_allot.model.labels import SLOTS
 from celery_allot.model.obstacles import obstacles
 from celery_allot.model.plans import outline
 from celery_allot.model.reasons import READY, Obstacle
@@ -28,6 +31,7 @@ _ENDINGS = {
     "revoked": "was revoked",
     "expired": "expired",
     "lost": "was lost with its worker",
+    "timeout": "passed its hard time limit",
     "died": "lost its process",
     "oom": "ran out of memory",
     "gang": "was stopped, because another member of its gang failed",
@@ -36,6 +40,7 @@ _ENDINGS = {
     "incomplete": "could not run, because the rest of its gang was never sent",
     "forgotten": "was stopped, because Redis lost the state of its gang",
 }
+_SHORT_ID = re.compile("[0-9a-f]{8}")
 _UNKNOWN = (
     "The ledger holds only tasks that ask for something, such as resources or one_per_host, and "
     "reservations that are open.",
@@ -53,7 +58,7 @@ def find(reader: Reader, task_id: str) -> Record | None:
 def read_why(reader: Reader, settings: Settings, task_id: str) -> Why:
     record = find(reader, task_id)
     if record is None:
-        return _ended(reader, task_id)
+        return _ended(reader, settings, task_id)
     gang = reader.record("tasks", record["gang"]) if "gang" in record else None
     # A member does not wait itself: its gang does.
     asker = gang if gang and record["state"] == "member" else record
@@ -66,15 +71,18 @@ def read_why(reader: Reader, settings: Settings, task_id: str) -> Why:
     hosts = [record["host"]] if "needs" in record else [x[0] for x in record.get("peers", ())]
     since = record.get("claimed") or (record["granted"] if hosts else ready_at(asker))
     length, where = _ago(reader, since), phrases.listing(list(dict.fromkeys(hosts)))
+    ending = record.get("ending", {})
     words = {
-        "granted": f"was granted to {where} {length} ago, and its worker has not yet claimed it",
+        "granted": f"was granted {length} ago on {where}, whose worker has not yet claimed it",
         "running": f"has been running on {where} for {length}",
         "held": f"has been held on {where} for {length}",
-        "ending": f"{_ending(record.get('ending', {}).get('why'))}, and a worker is to store that",
+        "ending": f"{_ending(ending.get('why'))}; a worker has yet to act on that",
     }
     if state == "ending" and not reader.meta.get("workers"):
-        words[state] += ", but none is online"
-    earlier = history_of(reader, task_id) if _has_past(record) else []
+        words[state] += ", and none is online"
+    earlier = history_of(reader, task_id) if kind == "task" else []
+    # The attempt may have ended since its record was read.
+    earlier = [x for x in earlier if not hosts or x.get("granted") != record["granted"]]
     why = Why(
         id=task_id,
         now=seconds(reader.now),
@@ -95,12 +103,16 @@ def read_why(reader: Reader, settings: Settings, task_id: str) -> Why:
     return dataclasses.replace(why, place=place, reasons=reasons)
 
 
-def not_in_line(reader: Reader, record: Record) -> Obstacle | None:
+def _not_in_line(reader: Reader, record: Record) -> Obstacle | None:
     if record["state"] == "delayed":
+        if record["eta"] < reader.now:
+            text = f"its ETA passed {_ago(reader, record['eta'])} ago, and no worker has seen to it"
+            return Obstacle("eta", text, "If this lasts, no worker is running: start one.")
         left = phrases.duration(seconds(record["eta"] - reader.now))
         return Obstacle("eta", f"it gets in line at its ETA, in {left}")
     if record["state"] == "after":
-        return Obstacle("after", "it is a retry or a replacement, and its sender still runs")
+        text = "it is a retry or a replacement, and the attempt that sent it still runs"
+        return Obstacle("after", text)
     if record["state"] == "forming":
         forming = reader.record("forming", record["forming"]) or {"count": "some", "size": "its"}
         sent = f"its gang has {forming['count']} of {forming['size']} members so far"
@@ -111,7 +123,7 @@ def not_in_line(reader: Reader, record: Record) -> Obstacle | None:
 def _waiting(
     reader: Reader, settings: Settings, record: Record, shape: Record
 ) -> tuple[Place | None, tuple[Reason, ...]]:
-    if early := not_in_line(reader, record):
+    if early := _not_in_line(reader, record):
         return None, (reason(early),)
     line = reader.record("lines", line_id(record["shape"])) or {}
     place = _place(reader, line, record["sub"]) if line else None
@@ -134,8 +146,9 @@ def _place(reader: Reader, line: Record, sub: str) -> Place | None:
 
 def _notes(reader: Reader, record: Record, gang: Record | None, shape: Record) -> Iterator[str]:
     if gang:
-        size = len(gang["members"])
-        yield f"It is rank {record['rank']} of a gang of {size}, which starts all at once."
+        hosts = phrases.listing(list(dict.fromkeys(x[0] for x in gang.get("peers", ()))))
+        what = f"which runs on {hosts}" if hosts else "which starts all at once"
+        yield f"It is rank {record['rank']} of a gang of {len(gang['members'])}, {what}."
     if "within" in shape:
         lender = reader.record("tasks", shape["within"]["sub"])
         if lender:
@@ -144,33 +157,41 @@ def _notes(reader: Reader, record: Record, gang: Record | None, shape: Record) -
     line = reader.record("lines", line_id((gang or record)["shape"])) or {}
     if "hold" in line and line["head"] == (gang or record)["sub"]:
         where = [*(f"the cap on {x}" for x in line["hold"]["caps"]), *line["hold"]["hosts"]]
-        yield f"Later requests no longer overtake it: room is held back on {phrases.listing(where)}."
+        yield f"Later requests cannot overtake it: room is held back on {phrases.listing(where)}."
     for label, ids in dict(record.get("devices", ())).items():
         yield f"It holds {label} {', '.join(ids)}."
     if "stop" in record:
         yield f"It {_ending(record['stop']['why'])}, and keeps its lease until it has stopped."
     if "expires" in record and record["state"] not in ("running", "ending"):
         yield f"It expires in {phrases.duration(seconds(record['expires'] - reader.now))}."
+    yield from _silence(reader, record)
+
+
+def _silence(reader: Reader, record: Record) -> Iterator[str]:
     worker = reader.record("workers", record["worker"]) if "worker" in record else None
-    if worker and reader.now - worker["heard"] > worker["period"] / 2:
+    if worker and silence(worker, reader.now):
         yield (
             f"Its worker, {worker['name']}, has been silent for {_ago(reader, worker['heard'])}. "
-            f"The lease is freed after {phrases.duration(seconds(worker['period']))} of silence."
+            f"Another worker frees the lease after {phrases.duration(seconds(worker['period']))} "
+            "of silence."
+        )
+    if reader.meta.keys() >= {"heard", "period"} and silence(reader.meta, reader.now):
+        yield (
+            f"No worker has reached the ledger for {_ago(reader, reader.meta['heard'])}, and "
+            "nothing changes until one does. Check that workers run and can reach Redis."
         )
 
 
-def _has_past(record: Record) -> bool:
-    """Whether this submission has ended before. Searching the history is the slow part."""
-    deliveries = int(record.get("deliveries", 0))
-    return record["state"] == "ending" or deliveries > ("claimed" in record)
-
-
-def _ended(reader: Reader, task_id: str) -> Why:
+def _ended(reader: Reader, settings: Settings, task_id: str) -> Why:
     now, entries = seconds(reader.now), history_of(reader, task_id)
     if not entries:
+        whole = whole_id(reader, settings, task_id) if _SHORT_ID.fullmatch(task_id) else None
+        if whole and whole != task_id:
+            return read_why(reader, settings, whole)
         unknown = f"The ledger knows no task or reservation with the id {task_id}."
         return Why(task_id, now, "unknown", unknown, notes=_UNKNOWN)
     found = attempts(entries, reader.now)
+    needs = {k: v for k, v in sorted(dict(entries[-1].get("needs", ())).items()) if k != SLOTS}
     last, ago = found[-1], _ago(reader, entries[-1]["ended"])
     return Why(
         id=task_id,
@@ -180,6 +201,7 @@ def _ended(reader: Reader, task_id: str) -> Why:
         kind="task",
         name=last.name,
         since=last.ended,
+        asks=phrases.amounts(needs, {"memory", *entries[-1].get("sizes", ())}) or None,
         resources=last.resources,
         hosts=(last.host,) if last.host else (),
         attempts=tuple(found),

@@ -24,8 +24,8 @@ def raw(value: str) -> bytes:
 class Reader:
     """Serves one view: `now` and `meta` are read once."""
 
-    def __init__(self, client: Client) -> None:
-        self.client = client
+    def __init__(self, client: Client, app: str = "proj") -> None:
+        self.client, self.app = client, app
         clock, (version, state) = client.commands(
             [("TIME",), ("HMGET", self.key("meta"), "format", "state")]
         )

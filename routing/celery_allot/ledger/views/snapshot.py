@@ -127,12 +127,13 @@ def _limit(label: str, records: Mapping[str, Record], usage: Record, settings: S
     total = spec.get("total") if first is None else ranked[first]
     hold = usage.get("hold")
     standing = spec.get("total")
+    caps = standing or 0, total or 0, (configured and configured.total) or 0
     return Limit(
         declared=declared,
         host_bound=bool(spec.get("host")) or label == SLOTS,
         size=bool(spec.get("size") or (configured and configured.size)),
         total=total,
-        ceiling=standing and max(standing, total or 0, (configured and configured.total) or 0),
+        ceiling=None if standing is None else max(caps),
         live={0: label, 2: family(label)}.get(first) if first is not None else None,
         used=usage.get("used", 0),
         hold=Hold(hold["line"], hold["order"], {label: hold["amount"]}) if hold else None,
@@ -162,6 +163,7 @@ def read_cluster(
         tasks=_known(reader, profiles, "t", {b["name"] for b in bundles if "name" in b}),
         queues=_known(reader, profiles, "q", {b["queue"] for b in bundles if "queue" in b}),
         recovery_ends=recovery["deadline"] if recovery else None,
+        app=reader.app,
     )
 
 

@@ -1,57 +1,22 @@
 """The whole cluster, as `allot.status()` returns it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
-from celery_allot.ledger.views.data import Data, Number, page, table, written
-from celery_allot.model.phrases import count, duration
+from celery_allot.ledger.views.data import Data, Number, Use, notes, page, table, written
+from celery_allot.ledger.views.hosts import ONLINE, HostStatus, host_table, host_totals
+from celery_allot.model.phrases import count, duration, listing
 
 _SHOWN = 20
 
 
 @dataclass(frozen=True)
-class QuotaUse(Data):
-    label: str
-    size: bool
-    limit: Number
-    used: Number
-    free: Number
-    live: bool
-    """Whether a quota set live replaces the declared one."""
-    held_back: Number
-    devices: Mapping[str, Number]
-    """Each id, and the share of it in use, from 0 to 1."""
-
-
-@dataclass(frozen=True)
-class HostStatus(Data):
-    name: str
-    state: str
-    """online, draining, drained (and empty), stopping (a warm shutdown) or offline.
-
-    Or silent: not heard from for a lease period, with no other worker there to declare it dead.
-    """
-    drained: bool
-    """Whether it takes no new grants. An offline host stays drained."""
-    offline_since: float | None
-    """None also for a host that only allot_hosts names."""
-    workers: tuple[str, ...]
-    running: int
-    """Tasks that hold a lease there."""
-    quotas: tuple[QuotaUse, ...]
-
-
-@dataclass(frozen=True)
-class CapUse(Data):
+class CapUse(Use):
     """A cap or a rate. For `tenant:*`, `limit` is each key's and `used` all keys'."""
 
-    label: str
-    size: bool
     limit: Number | None
-    used: Number
     free: Number | None
-    live: bool
-    held_back: Number
     rate: str | None
     waiting: int | None
     """Requests in line that ask for it. None for one key."""
@@ -97,6 +62,8 @@ class GroupStatus(Data):
 @dataclass(frozen=True)
 class Status(Data):
     now: float
+    ledger: str
+    """Its Redis, with no credentials, and its key prefix."""
     running: int
     waiting: int
     """Requests in line; a gang is one."""
@@ -112,16 +79,29 @@ class Status(Data):
     """A sentence for each part that was too large to read whole."""
 
     def __str__(self) -> str:
-        parts = self._head(), self._reasons(), self._caps(), self._groups(), self._hosts()
+        return self.text()
+
+    def text(self, host: str | None = None) -> str:
+        """Many hosts are summed, unless `host`, a name or a pattern, picks those to list."""
+        many = host is None and len(self.hosts) > _SHOWN
+        hosts = host_totals(self.hosts) if many else host_table(self.matching(host), self.now)
+        if host is not None and not hosts:
+            hosts = [f"No known host matches {host}."]
+        parts = self._head(), self._reasons(), self._caps(), self._groups(), hosts
         return "\n\n".join(filter(None, map(page, (*parts, self.capped))))
 
+    def matching(self, host: str | None) -> list[HostStatus]:
+        return [x for x in self.hosts if host in (None, x.name) or fnmatchcase(x.name, host or "")]
+
     def _head(self) -> Iterator[str]:
-        online = sum(host.state not in ("offline", "stopping", "silent") for host in self.hosts)
+        online = sum(host.state in ONLINE for host in self.hosts)
         hosts = f"{online:,} of {count(len(self.hosts), 'host')} online"
         delayed = f", {self.delayed:,} not yet due" if self.delayed else ""
         yield f"{hosts}, {self.running:,} running, {self.waiting:,} waiting{delayed}"
-        if not self.hosts:
-            yield "No worker has joined yet. Start one with: celery -A APP worker"
+        if silent := [host.name for host in self.hosts if host.state == "silent"]:
+            yield f"Nothing is heard from {listing(silent, 'or')}: what runs there may have died."
+        elif not online:
+            yield f"No worker takes work from the ledger at {self.ledger}."
         if self.recovery_ends is not None:
             left = duration(self.recovery_ends - self.now)
             yield f"Redis has restarted. Grants pause until workers report, for {left} at most."
@@ -136,7 +116,8 @@ class Status(Data):
             yield f"  {group.count:>{width},}  {group.summary}{names}"
             margin = " " * (width + 4)
             if group.id and group.since:
-                yield f"{margin}First is {group.id}, for {duration(self.now - group.since)}."
+                waited = duration(self.now - group.since)
+                yield f"{margin}First in line is {group.id}, waiting for {waited}."
             yield from (margin + sentence for sentence in (group.text, group.help) if sentence)
         yield from _rest(len(self.reasons))
 
@@ -146,7 +127,7 @@ class Status(Data):
                 "  " * (cap is not family) + cap.label,
                 *(written(amount, cap.size) for amount in (cap.used, cap.free, cap.limit)),
                 "" if cap.waiting is None else f"{cap.waiting:,}",
-                _notes(cap, "for each key" * cap.label.endswith(":*"), cap.rate or ""),
+                notes(cap, _rate(cap), "for each key" * cap.label.endswith(":*")),
             )
             for family in self.caps
             for cap in (family, *family.keys)
@@ -158,38 +139,16 @@ class Status(Data):
         if self.groups:
             yield "Gangs and reservations"
         for group in self.groups[:_SHOWN]:
-            where = f" on {', '.join(dict.fromkeys(group.hosts))}" if group.hosts else ""
+            where = f" on {listing(list(dict.fromkeys(group.hosts)))}" if group.hosts else ""
             title = " ".join(filter(None, (group.kind, group.id, group.name and f"({group.name})")))
             yield f"  {title}: {group.asks}"
             reason = f": {group.reason}" if group.reason else ""
             yield f"    {group.state}{where} for {duration(self.now - group.since)}{reason}"
         yield from _rest(len(self.groups))
 
-    def _hosts(self) -> list[str]:
-        rows: list[tuple[str, ...]] = []
-        for host in self.hosts:
-            if host.state == "offline":
-                since = host.offline_since
-                note = f"for {duration(self.now - since)}" if since else "named in allot_hosts"
-                rows.append(
-                    (host.name, host.state, "", "", "", "", note + ", drained" * host.drained)
-                )
-            for at, use in enumerate(host.quotas):
-                shares = ", ".join(f"{each}: {_share(used)}" for each, used in use.devices.items())
-                amounts = (written(amount, use.size) for amount in (use.used, use.free, use.limit))
-                start = ("", "") if at else (host.name, host.state)
-                rows.append((*start, use.label, *amounts, _notes(use, shares and f"ids {shares}")))
-        head = "HOST", "STATE", "LABEL", "USED", "FREE", "QUOTA", ""
-        return ["Hosts", *table([head, *rows], right=(3, 4, 5))] if rows else []
 
-
-def _share(used: Number) -> str:
-    return {0: "free", 1.0: "in use"}.get(used, f"{used:g} in use")
-
-
-def _notes(use: CapUse | QuotaUse, *first: str) -> str:
-    held = f"{written(use.held_back, use.size)} held back" if use.held_back else ""
-    return "; ".join(filter(None, (*first, "set live" * use.live, held)))
+def _rate(cap: CapUse) -> str:
+    return f"at most {cap.rate}" if cap.rate else ""
 
 
 def _rest(length: int) -> list[str]:

@@ -1,14 +1,22 @@
 """Where each task's time went."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from statistics import median
 
-from celery_allot.ledger.views.data import Data, Number, page, table, written
-from celery_allot.model.phrases import count, duration
+from celery_allot.ledger.views.data import Data, Number, page, table
+from celery_allot.model.phrases import count, duration, measured
 
 _NARROWEST_BAR = 20
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def short_id(task_id: str) -> str:
+    """The id as the chart shows it, which `why` takes too."""
+    return task_id[:8] if _UUID.fullmatch(task_id) else task_id
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,7 @@ class Attempt(Data):
             phases = ", ".join(f"{each.name} {duration(each.seconds)}" for each in self.phases[:10])
             spent.append(f"ran {duration(self.running)}" + (f" ({phases})" if phases else ""))
         if self.peak_memory:
-            spent.append(f"peak memory {written(self.peak_memory, True)}")
+            spent.append(f"peak memory {measured(self.peak_memory)}")
         where = f" on {self.host}" if self.host else ""
         error = f" ({self.error})" if self.error else ""
         return page([f"{self.outcome}{where}{error}: {', '.join(spent)}"])
@@ -69,7 +77,7 @@ class Timeline(Data):
         return self.chart()
 
     def chart(self, width: int = 120) -> str:
-        """A row for each attempt, by host, with a bar that fills what is left of `width`."""
+        """A row for each attempt, by host. Its bar is beside it, or below if `width` is small."""
         if not self.attempts:
             return page(["No task is running, and none is in the history.", *self.capped])
         attempts = sorted(self.attempts, key=lambda each: (each.host is None, each.host or ""))
@@ -78,15 +86,17 @@ class Timeline(Data):
         head = "HOST", "TASK", "ID", "WAITING", "DELIVERY", "RUNNING", "PEAK", "OUTCOME"
         rows = table([head, *map(_row, attempts)], right=(3, 4, 5, 6), indent=0)
         margin = max(map(len, rows)) + 2
-        cells = max(width - margin, _NARROWEST_BAR)
+        beside = width - margin >= _NARROWEST_BAR
+        cells = width - margin if beside else max(width, _NARROWEST_BAR)
         bars = [f"0{duration(span):>{cells - 1}}"]
         bars += [_bar(each, start, span / cells, cells) for each in attempts]
+        pairs = zip(rows, bars, strict=True)
         return page(
             [
-                *(row.ljust(margin) + bar for row, bar in zip(rows, bars, strict=True)),
+                *((row.ljust(margin) + bar for row, bar in pairs) if beside else chain(*pairs)),
                 "",
                 ". waiting   - delivery   # running   = a phase",
-                f"Median and longest of {count(len(attempts), 'attempt')}:",
+                "",
                 *_summary(attempts),
                 *self.capped,
             ]
@@ -98,9 +108,9 @@ def _row(attempt: Attempt) -> tuple[str, ...]:
     return (
         attempt.host or "-",
         attempt.name,
-        attempt.id[:8],
+        short_id(attempt.id),
         *("-" if length is None else duration(length) for length in lengths),
-        written(attempt.peak_memory, True),
+        measured(attempt.peak_memory) if attempt.peak_memory else "-",
         attempt.outcome,
     )
 
@@ -124,11 +134,12 @@ def _bar(attempt: Attempt, origin: float, step: float, cells: int) -> str:
 
 
 def _summary(attempts: Sequence[Attempt]) -> list[str]:
-    lengths: dict[str, list[float]] = defaultdict(list)
+    lengths: dict[str, list[float]] = defaultdict(list, waiting=[], delivery=[], running=[])
     for each in attempts:
         stages = ("waiting", each.waiting), ("delivery", each.delivery), ("running", each.running)
         for name, length in (*stages, *((f"phase {x.name}", x.seconds) for x in each.phases)):
             if length is not None:
                 lengths[name].append(length)
-    rows = [(name, duration(median(all_)), duration(max(all_))) for name, all_ in lengths.items()]
-    return table(rows[:13], right=(1, 2))
+    rows = [(name, duration(median(x)), duration(max(x))) for name, x in lengths.items() if x]
+    head = count(len(attempts), "attempt"), "MEDIAN", "LONGEST"
+    return table([head, *rows[:13]], right=(1, 2), indent=0)

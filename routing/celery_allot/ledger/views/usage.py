@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from celery_allot.ledger.codec import Record
 from celery_allot.ledger.views.data import seconds
+from celery_allot.ledger.views.hosts import HostStatus, QuotaUse
 from celery_allot.ledger.views.reader import Reader
 from celery_allot.ledger.views.snapshot import read_limits
-from celery_allot.ledger.views.status import CapUse, HostStatus, QuotaUse
+from celery_allot.ledger.views.status import CapUse
 from celery_allot.model import phrases
 from celery_allot.model.amounts import to_number
 from celery_allot.model.cluster import Host, Limit

@@ -86,8 +86,7 @@ class Finder:
     def _in_line(self, scan: int, skip: int, limit: int) -> tuple[list[WaitingTask], str | None]:
         reader = self._reader
         hosts = read_hosts(reader, self._settings)
-        records, more = scan_lines(reader, hosts, scan)
-        records = [record for record in records if self._matches(record["shape"])]
+        records, more = scan_lines(reader, hosts, scan, self._matches)
         lines = explain_lines(reader, self._settings, hosts, records)
         reasons: dict[str, tuple[str, str]] = {}
         passed = 0

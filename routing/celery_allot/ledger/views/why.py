@@ -21,6 +21,8 @@ class Holder(Data):
     since: float
     parent: bool = False
     """Whether it sent the request that waits."""
+    silent: float | None = None
+    """For how long its worker has not been heard from, if that is unusual."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class Reason(Data):
     holders: tuple[Holder, ...] = ()
     """The oldest few."""
     more_holders: int = 0
-    """At least this many others."""
+    unread_holders: bool = False
+    """Whether there were too many leases to read, so that there may be more still, and older."""
 
 
 @dataclass(frozen=True)
@@ -79,12 +82,12 @@ class Why(Data):
     def _lines(self) -> Iterator[str]:
         yield self.text
         if self.asks:
-            yield f"It asks for {self.asks}."
+            yield f"It {'asked' if self.state == 'ended' else 'asks'} for {self.asks}."
         if place := self.place:
-            ahead = count(place.lines_ahead, "older line")
+            ahead = f", behind {count(place.lines_ahead, 'line')} of other requests"
             yield (
-                f"It is number {place.position:,} of {place.length:,} in its line"
-                + (f", behind {ahead} of similar requests." if place.lines_ahead else ".")
+                f"It is number {place.position:,} of {place.length:,} in the line of requests like "
+                f"it{ahead if place.lines_ahead else ''}."
             )
         yield from self.notes
         for reason in self.reasons:
@@ -111,10 +114,14 @@ class Why(Data):
                 if holder.host
                 else "waiting",
                 f"for {duration(self.now - holder.since)}",
-                "its parent" * holder.parent,
+                f"its worker has been silent for {duration(holder.silent)}"
+                if holder.silent
+                else "its parent" * holder.parent,
             )
             for holder in reason.holders
         ]
         yield from table(rows, indent=4)
-        if reason.more_holders:
+        if reason.unread_holders:
+            yield f"    and {reason.more_holders:,} more, of the leases that were read"
+        elif reason.more_holders:
             yield f"    and {reason.more_holders:,} more"
