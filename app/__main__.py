@@ -7,7 +7,7 @@ import click
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
-from app import chart, corpus, demo, progress
+from app import chart, corpus, demo, progress, tune_demo
 from app.jobs import archive, index, repeats, trials, tune
 from celery_allot import AllotError
 from celery_allot.local import LocalCluster
@@ -18,7 +18,7 @@ OPTIONS = {
     "trials": "How many trials to run.",
     "workers": "How many hosts a trial needs at once.",
     "cpus": "How many CPUs a trial needs on each.",
-    "memory": "What the last task asks for. Default: three quarters of --memory-up-to.",
+    "memory": "What the last task asks for. Default: three quarters of the largest host's.",
     "memory_up_to": "What it may grow to. Default: all of the largest host's memory.",
 }
 
@@ -64,20 +64,34 @@ folder_option = click.option(
 )
 
 
-def add_job(name, job):
-    def submit_and_report(options):
-        click.echo(job.report(progress.wait(job.submit(**options), f"Running {name}")))
+def draw(cluster, job):
+    runs = chart.ended_runs(cluster)
+    if job is not trials:
+        return chart.timeline(runs)
+    # Only the ledger's timeline knows the phases.
+    command = ("allot", "timeline", "--limit", "10")
+    return f"$ celery -A app {' '.join(command)}\n{cluster.celery(*command).stdout.rstrip()}"
 
-    @main.command(name, help=job.__doc__)
+
+def add_job(name, job):
+    def run(rounds, options, cluster=None):
+        for _ in range(rounds):
+            click.echo(job.report(progress.wait(job.submit(**options), f"Running {name}")))
+            if cluster:
+                click.echo(f"\n{draw(cluster, job)}\n")
+                cluster.clear_records()
+
+    @main.command(name, help=job.__doc__, short_help=job.__doc__)
     @folder_option
     @click.option("--local", is_flag=True, help="Start a cluster that suits the job, just for it.")
-    def command(local, **options):
+    @click.option("--rounds", type=click.IntRange(min=1), default=1, help="Run it this often.")
+    def command(local, rounds, **options):
         if not local:
-            return submit_and_report(options)
+            run(rounds, options)
+            return click.echo("See where the time went: celery -A app allot timeline")
         click.echo(f"Starting a private Redis and the hosts {', '.join(job.HOSTS)} ...")
         with LocalCluster("app", job.HOSTS) as cluster:
-            submit_and_report(options)
-            click.echo(f"\n{chart.timeline(demo.ended_runs(cluster))}")
+            run(rounds, options, cluster)
 
     for option in list(inspect.signature(job.submit).parameters.values())[1:]:
         click.option(
@@ -92,6 +106,7 @@ def add_job(name, job):
 main.command("demo", help=demo.__doc__)(folder_option(demo.run))
 for name, job in JOBS.items():
     add_job(name, job)
+main.command("tune-demo", help=tune_demo.__doc__)(folder_option(tune_demo.run))
 
 if __name__ == "__main__":
     main(prog_name="python -m app")

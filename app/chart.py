@@ -1,9 +1,11 @@
 """Draws what a local cluster's tasks recorded: a timeline for each host, and the peaks."""
 
+import sys
 from collections import Counter
+from itertools import groupby
 from typing import NamedTuple
 
-WIDTH = 72
+WIDTH = 60
 
 
 class Limit(NamedTuple):
@@ -13,38 +15,57 @@ class Limit(NamedTuple):
     peak: float
 
 
+def ended_runs(cluster):
+    # A task's result is stored a moment before its end is recorded.
+    cluster.wait_until(lambda: all(run.end for run in {r.id: r for r in cluster.runs()}.values()))
+    return [run for run in cluster.runs() if run.end is not None]
+
+
 def timeline(runs) -> str:
-    """A row for each task that ran at once on a host. A capital marks a task's start."""
-    runs = [run for run in runs if run.end is not None]
+    """A bar for each task. A host has as many rows of a task as it ran at once."""
     first, last = min(run.start for run in runs), max(run.end for run in runs)
     scale = (WIDTH - 1) / (last - first)
-    margin = max(len(run.host) for run in runs)
-    lines = []
-    for host in sorted({run.host for run in runs}):
-        rows = []
-        for run in sorted((r for r in runs if r.host == host), key=lambda r: (r.task, r.start)):
-            start, end = (int((at - first) * scale) for at in (run.start, run.end))
-            letter = _short(run.task)[0]
-            row = next((r for r in rows if r["task"] == run.task and r["free"] <= run.start), None)
-            if row is None:
-                rows.append(row := {"task": run.task, "cells": ["."] * WIDTH})
-            row["free"] = run.end
-            row["cells"][start : end + 1] = letter.upper() + letter * (end - start)
-        for number, row in enumerate(rows):
-            name = "" if number else host
-            lines.append(f"{name:<{margin}}  {''.join(row['cells'])}  {_short(row['task'])}")
-    lines.append(f"{'':<{margin}}  0 s{f'{last - first:.1f} s':>{WIDTH - 3}}")
+    *shades, idle = "█▒·" if (sys.stdout.encoding or "").lower().startswith("utf") else "#=."
     counts = Counter(_short(run.task) for run in runs)
+    host_width, task_width = max(len(run.host) for run in runs), max(map(len, counts))
+    order = list(counts)
+
+    lines = []
+    ordered = sorted(runs, key=lambda run: (run.host, order.index(_short(run.task)), run.start))
+    for host, on_host in groupby(ordered, lambda run: run.host):
+        for task, same in groupby(on_host, lambda run: _short(run.task)):
+            for row in _rows(same):
+                cells = [idle] * WIDTH
+                for number, run in enumerate(row):
+                    start, end = (int((at - first) * scale) for at in (run.start, run.end))
+                    cells[start : end + 1] = shades[number % 2] * (end + 1 - start)
+                lines.append(f"{host:<{host_width}}  {task:<{task_width}}  {''.join(cells)}")
+                host = ""
+    lines.append(f"{'':<{host_width + task_width + 4}}0 s{f'{last - first:.1f} s':>{WIDTH - 3}}")
     ran = ", ".join(f"{count} {task}" for task, count in counts.items())
-    return "\n".join([*lines, f"A capital letter marks a start. Tasks: {ran}."])
+    return "\n".join([f"Timeline by host, one bar for each task ({ran})", *lines])
 
 
 def table(limits: list[Limit]) -> str:
-    lines = [f"{'Limit':<14}{'Where':<11}{'Allowed':>7}{'Peak':>6}"]
+    lines = [
+        "Each limit, beside the most that the tasks themselves recorded at once",
+        f"{'LIMIT':<14}{'WHERE':<11}{'ALLOWED':>7}{'PEAK':>6}",
+    ]
     for name, where, limit, peak in limits:
         verdict = "ok" if peak <= limit else "EXCEEDED"
         lines.append(f"{name:<14}{where:<11}{limit:>7g}{peak:>6g}  {verdict}")
-    return "\n".join([*lines, "Peaks come from the tasks' own start and end records."])
+    return "\n".join(lines)
+
+
+def _rows(runs):
+    """Splits runs, oldest first, into the fewest rows in which none overlap."""
+    rows = []
+    for run in runs:
+        if row := next((row for row in rows if row[-1].end <= run.start), None):
+            row.append(run)
+        else:
+            rows.append([run])
+    return rows
 
 
 def _short(task: str) -> str:

@@ -10,7 +10,7 @@ _NOT_STANDARD = {"site-packages", "dist-packages", "test"}
 
 
 def names(folder: str) -> list[str]:
-    """A folder's regular files, as sorted relative paths. Hidden ones and links are left out."""
+    """A folder's readable files, as sorted relative paths. Hidden ones and links are left out."""
     standard = folder == STANDARD_LIBRARY
     found = []
     for parent, folders, files in os.walk(folder):
@@ -20,7 +20,7 @@ def names(folder: str) -> list[str]:
             if name[0] == "." or (standard and not name.endswith(".py")):
                 continue
             path = os.path.join(parent, name)
-            if os.path.isfile(path) and not os.path.islink(path):
+            if os.path.isfile(path) and not os.path.islink(path) and os.access(path, os.R_OK):
                 found.append(os.path.relpath(path, folder))
     if not found:
         raise FileNotFoundError(f"There is no file in {folder}. Every host must see that folder.")

@@ -1,5 +1,6 @@
-"""Jobs 1 and 2 together on three simulated hosts."""
+"""Jobs 1 and 2 together, on three simulated hosts."""
 
+import contextlib
 import sys
 
 import click
@@ -9,30 +10,37 @@ from app.celery import app
 from app.jobs import archive, index
 from celery_allot.local import LocalCluster
 
+PLAN = """\
+Three kinds of task share the hosts a, b and c, each under its own limit:
+  compress  packs files into an archive   one_per_host
+  build     indexes words in memory       big_ram: a quota of 1, 2 and 3
+  store     writes an index to SQLite     analytics_db: a cap of 1 over all
+"""
+NEXT = """\
+The code is in app/jobs/archive.py and app/jobs/index.py.
+Next: docs/quickstart.md for your own app, or app/README.md for three more jobs."""
+
 
 def run(folder):
     click.echo("Starting a private Redis, three simulated hosts and Flower ...")
     with LocalCluster("app", index.HOSTS, worker_args=["--task-events"], flower=True) as cluster:
         click.echo(f"Redis   {cluster.broker_url}\nFlower  {cluster.flower.url}/allot")
-        click.echo(f"Input   {folder}\n")
+        click.echo(f"Input   {folder}\n\n{PLAN}")
         archives, indexes = archive.submit(folder), index.submit(folder)
         values = progress.wait(archives + indexes, "Compressing and indexing")
         click.echo(archive.report(values[: len(archives)]))
         click.echo(index.report(values[len(archives) :]))
 
+        click.echo(f"\n{chart.timeline(chart.ended_runs(cluster))}")
         limits = _limits(cluster)
-        click.echo(f"\n{chart.timeline(ended_runs(cluster))}\n\n{chart.table(limits)}")
+        click.echo(f"\n{chart.table(limits)}")
         if any(limit.peak > limit.limit for limit in limits):
             raise click.ClickException("A limit was exceeded.")
+        click.echo(f"\n{NEXT}")
         if sys.stdin.isatty() and sys.stdout.isatty():
-            click.echo(f"\nFlower stays up at {cluster.flower.url}/allot until you press Enter.")
-            sys.stdin.readline()
-
-
-def ended_runs(cluster):
-    # A task's result is stored a moment before its end is recorded.
-    cluster.wait_until(lambda: all(run.end for run in {r.id: r for r in cluster.runs()}.values()))
-    return cluster.runs()
+            click.echo(f"Flower stays up at {cluster.flower.url}/allot until you press Enter.")
+            with contextlib.suppress(KeyboardInterrupt):
+                sys.stdin.readline()
 
 
 def _limits(cluster):

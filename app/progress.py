@@ -1,20 +1,42 @@
-"""Waits for a job's results behind a progress bar."""
+"""Waits for a job's results behind a progress bar, and says why if nothing runs."""
 
 import time
 
 import click
 
+from app.celery import allot
+
+_QUIET_SECONDS = 3
+
 
 def wait(results, label):
     """Their values, in order. The first failure ends the wait."""
-    pending = list(results)
-    with click.progressbar(length=len(pending), label=label, show_pos=True) as bar:
+    pending, told = list(results), None
+    look_at = time.monotonic() + _QUIET_SECONDS
+    with click.progressbar(length=len(pending), label=label, show_pos=True, show_eta=False) as bar:
         while pending:
             time.sleep(0.1)
             for result in [result for result in pending if _ended(result)]:
                 pending.remove(result)
                 bar.update(1)
+                look_at = time.monotonic() + _QUIET_SECONDS
+            if time.monotonic() > look_at:
+                look_at = time.monotonic() + _QUIET_SECONDS
+                if (reason := standstill()) and reason != told:
+                    click.echo(f"\n{(told := reason)}")
     return [result.result for result in results]
+
+
+def standstill():
+    """Why nothing runs, if that is so."""
+    status = allot.status()
+    if status.running:
+        return None
+    if status.reasons:
+        return f"Waiting: {status.reasons[0].text} {status.reasons[0].help}"
+    if not any(host.state == "online" for host in status.hosts):
+        return "No host is online. Start one with: celery -A app worker"
+    return None
 
 
 def _ended(result):

@@ -8,16 +8,20 @@ import tarfile
 from contextlib import closing
 from pathlib import Path
 
+import click
 import pytest
 from click.testing import CliRunner
 
-from app import corpus, ngrams
+from app import corpus, ngrams, progress
 from app.__main__ import main
-from app.jobs import archive, repeats, trials, tune
+from app.jobs import archive, repeats, trials
 from celery_allot.local import LocalCluster
 
-HOSTS = {host: {**quotas, "memory": "400MB"} for host, quotas in tune.HOSTS.items()}
-HOSTS["node-1"] |= {"memory": "800MB", "big_ram": 2}
+HOSTS = {
+    "head": {"cpu": 4, "memory": "400MB"},
+    "node-1": {"cpu": 16, "memory": "800MB", "big_ram": 2},
+    "node-2": {"cpu": 16, "memory": "400MB"},
+}
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +57,14 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def small(tmp_path_factory, folder):
+    small = tmp_path_factory.mktemp("small")
+    for name in ("utils.py", "errors.py", "encoders.py", "iterators.py"):
+        shutil.copy(folder / name, small)
+    return small
+
+
 def run(*args):
     result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
@@ -82,22 +94,22 @@ def test_the_index_is_built_under_a_quota_and_stored_under_a_cap(cluster, folder
         assert cluster.peak("big_ram", host=host) <= quotas.get("big_ram", 1)
 
 
-def test_trials_of_four_big_workers_take_turns_and_train_one_model(cluster, folder):
-    printed = run("tune", "--folder", folder, "--trials", 2)
+def test_trials_of_two_big_workers_take_turns_and_train_one_model(cluster, folder):
+    printed = run("tune", "--folder", folder, "--trials", 2, "--workers", 2)
 
-    found = re.findall(r"Order (\d): (\S+) bits a character, on (.*)", printed)
+    found = re.findall(r"order (\d), smoothing 0.08: (\S+) bits a character, on (.*)", printed)
     assert [order for order, _, _ in found] == ["2", "3"]
     for order, loss, hosts in found:
-        assert len(set(hosts.split(", ")) - {"head"}) == 4
+        assert hosts == "node-1, node-2"
         assert float(loss) == pytest.approx(loss_in_one_process(folder, int(order)), abs=0.001)
-    assert cluster.peak("cpu") == 64
+    assert cluster.peak("cpu") == 32
 
 
 def loss_in_one_process(folder, order):
-    shards = [corpus.shard(str(folder), rank, 4) for rank in range(4)]
-    texts = [ngrams.split(corpus.sample(str(folder), files, 500_000)) for files in shards]
+    shards = [corpus.shard(str(folder), rank, 2) for rank in range(2)]
+    texts = [ngrams.split(corpus.sample(str(folder), files, 200_000)) for files in shards]
     model = sum((ngrams.count(seen, order) for seen, _ in texts), start=ngrams.count("", order))
-    scores = [ngrams.score(model, held_out, order, 0.01) for _, held_out in texts]
+    scores = [ngrams.score(model, held_out, order, 0.08) for _, held_out in texts]
     return sum(s["bits"] for s in scores) / sum(s["characters"] for s in scores)
 
 
@@ -111,25 +123,51 @@ def test_light_tasks_run_wide_and_then_one_takes_most_of_the_largest_host(cluste
 
 
 def test_the_last_task_runs_again_with_twice_the_memory_until_it_fits(cluster):
-    run("repeats", "--shards", 2, "--memory", "30MB")
+    printed = run("repeats", "--shards", 2, "--memory", "30MB")
 
     attempts = cluster.runs(task=repeats.find_repeats)
     asked = [attempt.resources["memory"] for attempt in attempts]
     assert len(asked) > 1
     assert asked == [30_000_000 * 2**number for number in range(len(asked))]
+    assert re.findall(r"outgrew (\d+) MB", printed) == [f"{size // 10**6}" for size in asked[:-1]]
 
 
-def test_each_process_does_the_set_up_once(cluster, folder):
-    small = folder.parent / "small"
-    small.mkdir()
-    shutil.copy(folder / "utils.py", small)
-
-    printed = "".join(run("trials", "--folder", small, "--trials", 7) for _ in range(3))
+def test_each_process_does_the_set_up_once(cluster, small):
+    printed = run("trials", "--folder", small, "--trials", 7, "--rounds", 3)
 
     runs = cluster.runs(task=trials.evaluate)
     set_ups = sum(map(int, re.findall(r"(\d+) did the set-up", printed)))
     assert len(runs) == 21
-    assert set_ups == len({run.pid for run in runs})
+    assert set_ups == len({run.pid for run in runs}) < 21
+    assert "phase setup" in cluster.celery("allot", "timeline").stdout
+
+
+def test_a_job_that_no_host_can_run_says_why_and_goes_on_when_one_can(cluster, small, monkeypatch):
+    """The operator reads the reason, and only then lifts the pause."""
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.1)
+    said, echo = [], click.echo
+
+    def read_and_act(text, **options):
+        if "Waiting:" in text:
+            said.append(text)
+            cluster.app.allot.reset_limit("big_ram")
+        echo(text, **options)
+
+    monkeypatch.setattr(click, "echo", read_and_act)
+    cluster.app.allot.set_limit("big_ram", 0)
+
+    assert "Indexed 4 files" in run("index", "--folder", small, "--shards", 1)
+    assert "big_ram" in said[0]
+
+
+def test_the_seven_host_case_queues_trials_and_books_nothing_twice(small):
+    printed = run("tune-demo", "--folder", small)
+
+    assert re.search(r"Waiting: .*needs 4 hosts with 16 cpu each.* 2 of", printed)
+    steps = re.findall(r"Trials finished: (\d+)\. Most cpu in use at once: (\d+)", printed)
+    # Trials this short need not overlap, although two of 3 x 16 may.
+    assert steps[2] in (("2", "48"), ("2", "64"), ("2", "80"), ("2", "96"))
+    assert steps[:2] + steps[3:] == [("1", "64"), ("2", "64"), ("20", "64")]
 
 
 def test_a_failed_task_is_reported_in_one_line(cluster, tmp_path):

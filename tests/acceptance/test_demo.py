@@ -28,7 +28,7 @@ def test_the_demo_prints_each_limit_beside_its_peak(tmp_path):
     assert "Compressed 30 files" in demo.log
     assert "Indexed 30 files as 60 rows" in demo.log
     assert re.search(r"^Flower +http://127\.0\.0\.1:\d+", demo.log, re.MULTILINE)
-    assert set(re.findall(r"^(\w) +[.A-Za-z]{72} ", demo.log, re.MULTILINE)) == {"a", "b", "c"}
+    assert set(re.findall(r"^(\w) +compress +\S{60}$", demo.log, re.MULTILINE)) == {"a", "b", "c"}
     rows = re.findall(r"^(\w+) +([\w ]+?) +(\d+) +(\d+) +ok$", demo.log, re.MULTILINE)
     assert [row[:3] for row in rows] == [
         *(("one_per_host", host, "1") for host in "abc"),

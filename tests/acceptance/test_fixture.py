@@ -6,9 +6,11 @@ import socket
 import subprocess
 import sys
 import uuid
+from importlib import import_module
 
 import psutil
 import pytest
+from celery import current_app
 
 from celery_allot.local import ClusterError, LocalCluster, RedisServer, Run, records
 from tests.support.terminal import ROOT, terminal
@@ -120,6 +122,21 @@ def test_two_open_clusters_keep_their_apps_apart(write_app, tmp_path, allot_clus
     clusters[0].close()
     clusters[1].app.send_task("elsewhere")
     assert clusters[1].redis.client().llen("celery") == 3
+
+
+def test_the_newest_clusters_app_is_the_current_one_until_it_closes(
+    write_app, tmp_path, monkeypatch
+):
+    names = [write_app() for _ in range(3)]
+    monkeypatch.syspath_prepend(tmp_path)
+    *_, last_imported = [import_module(name).app for name in names]
+
+    with LocalCluster(names[0]) as outer:
+        with LocalCluster(names[1]) as inner:
+            assert current_app._get_current_object() is inner.app
+        assert current_app._get_current_object() is outer.app
+
+    assert current_app._get_current_object() is last_imported
 
 
 def test_a_name_that_was_never_seen_is_an_error_and_not_a_peak_of_zero(

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from celery import current_app
 from celery.app.utils import find_app
 
 from . import addresses
@@ -15,6 +16,7 @@ from . import addresses
 _active: list["Redirect"] = []
 _own_variables: dict[str, str | None] = {}
 _own_settings: dict[Any, dict[str, Any]] = {}
+_own_current_app: list[Any] = []
 _UNSET = object()
 
 
@@ -30,6 +32,8 @@ class Redirect:
         try:
             _set_variables(variables)
             self.app = find_app(spec)
+            if len(_active) == 1:
+                _own_current_app[:] = [current_app._get_current_object()]
             _apply(self.app)
         except BaseException:
             self.close()
@@ -63,6 +67,11 @@ def _apply(app: Any) -> None:
     if app is not None:
         _apply_settings(app)
         _forget_connections(app)
+    # `reserve` and `@shared_task` use the current app, which is else the last one imported.
+    if _active:
+        _active[-1].app.set_current()
+    elif _own_current_app:
+        _own_current_app.pop().set_current()
 
 
 def _apply_settings(app: Any) -> None:
