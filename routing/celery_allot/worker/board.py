@@ -6,6 +6,7 @@ import enum
 import mmap
 import os
 import pickle
+import signal
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,7 +44,7 @@ class Seat(ctypes.Structure):
         ("stage", ctypes.c_int32),
         ("outcome", ctypes.c_int32),  # an index into OUTCOMES, once DONE
         ("fenced", ctypes.c_int32),
-        ("killed", ctypes.c_int32),  # by the guard
+        ("killed", ctypes.c_int32),  # by the fence
         ("started", ctypes.c_double),
         ("soft_limit", ctypes.c_double),
         ("hard_limit", ctypes.c_double),
@@ -55,6 +56,11 @@ class _Layout(ctypes.Structure):
     _fields_ = (
         ("valid_until", ctypes.c_double),  # every lease is surely held until then
         ("ticked", ctypes.c_double),  # when the consumer last showed life
+        ("worker_id", ctypes.c_char * 32),  # until the ledger has heard of its end
+        ("guard", ctypes.c_int64),
+        ("consumer", ctypes.c_int64),
+        ("calling", ctypes.c_int32),  # the consumer is waiting for Redis
+        ("paused", ctypes.c_int32),  # the main process is stopped, so nothing is renewed
         ("linked", ctypes.c_int32),  # its last call to the ledger went well
         ("joined", ctypes.c_int32),
         ("closing", ctypes.c_int32),
@@ -83,8 +89,9 @@ class Board:
         for seat in self.state.seats[:used]:
             if not seat.pid:
                 return seat
+        seat = self.state.seats[used]
         self.state.seats_used = used + 1
-        return self.state.seats[used]
+        return seat
 
     def clear_seats(self) -> None:
         ctypes.memset(self.state.seats, 0, self.state.seats_used * ctypes.sizeof(Seat))
@@ -104,6 +111,14 @@ class Board:
 
     def is_valid(self) -> bool:
         return bool(system.now() < self.state.valid_until)
+
+    def fence(self) -> None:
+        """Once the leases may be lost at any moment, kills all that a cap depends on."""
+        for seat in self.seats():
+            pid = seat.pid
+            if seat.fenced and seat.stage in (Stage.RUNNING, Stage.STORING) and not self.is_valid():
+                seat.killed = 1
+                system.signal_group(pid, signal.SIGKILL)
 
     def write_notes(self, notes: dict[str, Any]) -> None:
         """What the main process learns while it runs: its queues, and revoked stamps."""

@@ -20,17 +20,17 @@ from celery_allot.worker.setup import Setup
 logger = logging.getLogger("celery_allot")
 
 _WATCH_SECONDS = 0.05
-_TIDY_SECONDS = 1.0
 _RETRY_SECONDS = 0.1
 _ENDINGS_AT_ONCE = 16
 
 
 class Consumer:
-    def __init__(self, setup: Setup, board: Board, worker_id: str) -> None:
+    def __init__(self, setup: Setup, board: Board, worker_id: str, guard: int) -> None:
         self._setup = setup
         self._board = board
         self._state = board.state
-        self._guard = os.getppid()
+        self._guard = guard
+        self._pid = os.getpid()
         self._link = Link(setup, worker_id)
         self._bell = Bell(self._link.ledger.client, worker_id)
         self._poller = system.native("select", "poll")()
@@ -47,7 +47,7 @@ class Consumer:
         self._sync_at = self._watch_at = self._tidy_at = self._not_before = 0.0
         self._closed = False
         """The ledger has confirmed that it grants nothing more."""
-        self._complaint: str | None = None
+        self._complaint: AllotError | None = None
         self._heard = system.now()
 
     def run(self) -> None:
@@ -69,7 +69,7 @@ class Consumer:
     def _is_finished(self) -> bool:
         if not self._state.closing:
             return False
-        if self._running or self._clerk or any(process.record for process in self._dying):
+        if self._running or (self._clerk and self._board.is_valid()):
             return False
         if self._complaint is None and self._link.joined:
             if not self._closed or self._link.has_news:
@@ -77,8 +77,10 @@ class Consumer:
         elif self._link.has_news and system.now() < self._heard + self._setup.period:
             return False
         self._pool.retire_idle(everyone=True)
-        self._dying.update(self._pool.by_pid.values())
-        return all(process.exit_code is not None for process in self._dying)
+        # Those whose release is not confirmed keep their seats, from which the guard reports them.
+        leaving = [each for each in self._pool.by_pid.values() if each.kill_at is not None]
+        self._dying.update(leaving)
+        return all(process.exit_code is not None for process in leaving)
 
     def _turn(self) -> None:
         now = self._state.ticked = system.now()
@@ -201,9 +203,12 @@ class Consumer:
         return outcome, report
 
     def _tidy(self, now: float) -> None:
-        self._tidy_at = now + _TIDY_SECONDS
+        self._tidy_at = now + self._beat
         if os.getppid() != self._guard:
             raise SystemExit
+        if not self._board.is_valid():
+            # The guard has done this already, unless it is frozen itself.
+            self._board.fence()
         self._read_notes()
         self._witness.forget()
         self._pool.retire_idle()
@@ -220,22 +225,29 @@ class Consumer:
         closing = self._state.closing != Closing.NO
         if closing and not self._link.joined:
             return
+        if self._state.paused:
+            self._not_before = system.now() + _RETRY_SECONDS
+            return
+        self._state.calling = 1
         try:
-            reply, sent, released = self._link.sync(closing, 0 if self._clerk else _ENDINGS_AT_ONCE)
+            if pause := self._link.pause_before_joining():
+                self._not_before = system.now() + pause
+            else:
+                self._exchange(closing)
         except AllotError as error:
             self._lose_touch(error)
-            return
+        self._state.ticked = system.now()
+        self._state.calling = 0
+
+    def _exchange(self, closing: bool) -> None:
+        reply, sent, released = self._link.sync(closing, 0 if self._clerk else _ENDINGS_AT_ONCE)
         self._heard, self._closed = sent, closing and not reply.more
         self._sync_at = 0 if reply.more else sent + self._beat
         if reply.due is not None:
             self._sync_at = min(self._sync_at, system.now() + reply.due)
         self._act_on(reply, sent, released)
-        try:
-            self._link.update_offer()
-            self._bell.listen()
-        except AllotError as error:
-            self._lose_touch(error)
-            return
+        self._link.update_offer()
+        self._bell.listen()
         self._follow_bell()
         if self._complaint or not self._state.joined:
             self._complaint, self._state.joined = None, 1
@@ -247,6 +259,8 @@ class Consumer:
             if process := self._running.get(token):
                 limits.stop(process, "stopped", {}, signum)
                 self._dying.add(process)
+                if token in self._link.refused:
+                    system.signal_group(process.pid, signal.SIGKILL)
         self._state.valid_until, self._state.linked = sent + self._setup.trusted, 1
         for token in released:
             if process := self._releasing.pop(token, None):
@@ -257,8 +271,10 @@ class Consumer:
         for grant in reply.grants:
             self._start(grant, claimed, stopped=grant.record["token"] in reply.stops)
         if reply.endings and not self._clerk:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, IndexError):
                 self._clerk = self._pool.start(jobs.Settle(reply.endings))
+                # Its endings go to another worker if this one falls silent.
+                self._clerk.seat.fenced, self._clerk.seat.stage = 0, Stage.STORING
         if reply.corrupt:
             logger.error(
                 "allot: set aside %d items of this worker's queue that are no grants, in %s",
@@ -271,7 +287,6 @@ class Consumer:
         try:
             if not stopped:
                 self._running[record["token"]] = self._pool.start(job)
-                self._state.ticked = system.now()
                 return
         except (OSError, IndexError) as error:
             logger.error("allot: no process could be started for %s: %r", record["name"], error)
@@ -284,9 +299,9 @@ class Consumer:
         self._bell.close()
         self._follow_bell()
         self._sync_at, self._not_before = 0, system.now() + _RETRY_SECONDS
-        if self._complaint is None:
+        if type(error) is not type(self._complaint):
             logger.warning("allot: %s. Trying again.", str(error).rstrip("."))
-        self._complaint = str(error)
+        self._complaint = error
 
     def _follow_bell(self) -> None:
         if self._bell.fd != self._bell_fd:
@@ -298,6 +313,9 @@ class Consumer:
 
     def _leave_behind(self) -> None:
         """In a new task process: drops its copies of the consumer's connections."""
+        if os.getppid() != self._pid:
+            # The guard may have cleared the board before this process had its seat.
+            raise SystemExit
         self._bell.close()
         self._link.ledger.client.close()
         system.on_signal(signal.SIGCHLD, signal.SIG_DFL)

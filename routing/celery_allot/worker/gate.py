@@ -12,7 +12,7 @@ from celery.exceptions import BackendStoreError, OperationalError
 from redis import exceptions
 
 from celery_allot.publish import context
-from celery_allot.worker import system
+from celery_allot.worker import system, upstream
 from celery_allot.worker.board import Board, Stage
 
 _LOOK_SECONDS = 0.02
@@ -49,21 +49,26 @@ class Gate:
     def guard_backend(self, backend: Any) -> None:
         """Makes a result backend store only under a lease, and sit out a lease period's outage."""
         if "store_result" not in vars(backend):
-            backend.store_result = functools.partial(self._store_result, backend.store_result)
+            backend.store_result = functools.partial(self._patiently, backend.store_result)
+            if upstream.counts_chord_parts_once(backend):
+                part_return = backend.on_chord_part_return
+                backend.on_chord_part_return = functools.partial(self._patiently, part_return)
 
-    def _store_result(self, store: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _patiently(self, store: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if context.running.attempt is None:
             return store(*args, **kwargs)
-        give_up = None
+        patience = self._period
         while True:
+            # Waiting for the ledger spends none of the backend's time.
             self.confirm()
+            began = system.now()
             try:
                 return store(*args, **kwargs)
             except _AWAY:
-                give_up = give_up or system.now() + self._period
-                if system.now() > give_up:
+                if patience <= 0:
                     raise
-                system.sleep(0.1)
+            system.sleep(0.1)
+            patience -= system.now() - began
 
     def _is_open(self) -> bool:
         return bool(self._board.state.linked) and self._board.is_valid()

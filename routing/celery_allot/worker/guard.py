@@ -1,11 +1,11 @@
 """Keeps a worker's promises when the worker cannot: it kills first, and then tells the ledger."""
 
+import contextlib
 import gc
 import logging
 import os
 import signal
 import uuid
-from collections.abc import Callable
 
 from celery_allot.model.errors import AllotError
 from celery_allot.worker import system, upstream
@@ -25,6 +25,7 @@ class Guard:
         self._board = board
         self._state = board.state
         self._main = main_pid
+        self._suspended: set[int] = set()
 
     def run(self) -> None:
         # Out of the worker's process group, so that what kills or stops that spares the guard.
@@ -37,91 +38,129 @@ class Guard:
         upstream.after_fork("AllotGuard")
         # The collector would otherwise touch, and so copy, every inherited page in each fork.
         gc.freeze()
-        while self._main_lives() and not self._state.closing:
+        self._take_over()
+        state, guard = self._state, os.getpid()
+        while self._is_wanted():
             if system.is_frozen(self._main):
                 system.sleep(_LOOK_SECONDS)
                 continue
-            worker_id, started = uuid.uuid4().hex[:16], system.now()
-            self._state.valid_until, self._state.ticked = 0, started
-            self._state.linked = self._state.joined = 0
-            consumer = system.spawn(lambda: self._consume(worker_id))  # noqa: B023
-            self._watch(consumer)
-            self._clean_up(worker_id, self._main_lives)
-            if not self._state.closing and self._main_lives():
+            state.ticked = system.now()
+            state.joined = state.calling = state.paused = 0
+            state.worker_id = uuid.uuid4().hex[:16].encode()
+            self._watch(system.spawn(lambda: self._consume(guard)))
+            self._clean_up()
+            if self._is_wanted():
                 # Other workers of this host may still have lost tasks to stop, too.
                 system.sleep(min(1.0, self._setup.period / 4))
 
-    def _consume(self, worker_id: str) -> None:
+    def _take_over(self) -> None:
+        """Finishes the work of a guard that was killed, perhaps together with its consumer."""
+        state = self._state
+        with contextlib.suppress(OSError):
+            # The session shows that the id has not since gone to a stranger.
+            if state.consumer and os.getsid(state.consumer) == state.guard:
+                system.kill(state.consumer)
+        state.guard, state.consumer = os.getpid(), 0
+        if state.worker_id:
+            self._clean_up()
+
+    def _consume(self, guard: int) -> None:
+        self._state.consumer = os.getpid()
+        if os.getppid() != guard:
+            return
         system.adopt_orphans()
         upstream.after_fork("AllotConsumer")
-        guard = os.getppid()
         try:
-            Consumer(self._setup, self._board, worker_id).run()
+            Consumer(self._setup, self._board, self._state.worker_id.decode(), guard).run()
         finally:
+            self._state.valid_until = 0
             if os.getppid() != guard:
                 logger.error("allot: the guard has died, so this worker stops its placed tasks.")
-                self._clean_up(worker_id, lambda: False)
+                self._clean_up()
 
-    def _main_lives(self) -> bool:
-        return os.getppid() == self._main
+    def _is_wanted(self) -> bool:
+        return os.getppid() == self._main and not self._state.closing
 
     def _watch(self, consumer: int) -> None:
         """Returns once the consumer is dead."""
-        state, paused = self._state, False
+        state = self._state
         while consumer not in system.reap():
-            if not self._main_lives() or state.closing == Closing.COLD:
+            if os.getppid() != self._main or state.closing == Closing.COLD:
                 break
             # A worker that is stopped renews nothing, whichever of its processes got the signal.
-            if system.is_frozen(self._main) != paused:
-                paused = not paused
-                os.kill(consumer, signal.SIGSTOP if paused else signal.SIGCONT)
-            now = system.now()
-            if now >= state.valid_until:
-                self._fence()
-                if state.joined and now - state.ticked > self._setup.trusted:
+            state.paused = system.is_frozen(self._main)
+            left = state.valid_until - system.now()
+            if left > 0:
+                self._resume()
+            else:
+                self._board.fence()
+                self._suspend()
+                if self._is_frozen(consumer):
                     logger.error("allot: this worker is frozen, so its placed tasks are stopped.")
                     break
-            left = state.valid_until - now
-            system.sleep(min(_LOOK_SECONDS, left) if left > 0 else _LOOK_SECONDS / 4)
+            system.sleep(min(_LOOK_SECONDS, left) if left > 0 else _LOOK_SECONDS)
         else:
             return
         os.kill(consumer, signal.SIGKILL)
         while consumer not in system.reap():
             system.sleep(0.002)
 
-    def _fence(self) -> None:
-        """The leases may be lost at any moment now. Nothing may run on that a cap depends on."""
+    def _is_frozen(self, consumer: int) -> bool:
+        state = self._state
+        if not state.joined or state.paused:
+            return bool(state.joined)
+        # No timeout bounds a name lookup, so a host that is only cut off can be long in one call.
+        stuck = not state.calling or system.is_frozen(consumer)
+        return bool(stuck and system.now() - state.ticked > self._setup.trusted)
+
+    def _suspend(self) -> None:
+        """An outcome on its way to the result backend has to wait until its lease is confirmed."""
         for seat in self._board.seats():
-            stage = seat.stage
-            if (stage == Stage.STORING or (stage == Stage.RUNNING and seat.fenced)) and (
-                not self._board.is_valid()
-            ):
-                seat.killed = 1
+            pid = seat.pid
+            if seat.stage == Stage.STORING and not self._board.is_valid():
+                system.signal_group(pid, signal.SIGSTOP)
+                self._suspended.add(pid)
+
+    def _resume(self) -> None:
+        if self._suspended:
+            for pid in self._suspended.intersection(seat.pid for seat in self._board.seats()):
+                system.signal_group(pid, signal.SIGCONT)
+            self._suspended.clear()
+
+    def _clean_up(self) -> None:
+        """Safe to repeat from any point, should the process that does it be killed."""
+        state = self._state
+        state.valid_until = state.linked = 0
+        self._suspended.clear()
+        while seats := list(self._board.seats()):
+            for seat in seats:
                 system.signal_group(seat.pid, signal.SIGKILL)
-
-    def _clean_up(self, worker_id: str, is_wanted: Callable[[], bool]) -> None:
-        self._state.valid_until = self._state.linked = 0
-        left = [seat.pid for seat in self._board.seats()]
-        while left := [leader for leader in left if not system.has_stopped(leader)]:
-            system.reap()
             system.sleep(0.005)
-        system.reap()
-        outcomes = {
-            seat.token: OUTCOMES[seat.outcome] if seat.stage == Stage.DONE else "lost"
-            for seat in self._board.seats()
-            if seat.token and seat.stage > Stage.SENT
-        }
+            system.reap()
+            for seat in seats:
+                if system.has_stopped(seat.pid):
+                    seat.pid = 0
+        state.stopped = state.closing
+        self._bury(
+            {
+                seat.token: OUTCOMES[seat.outcome] if seat.stage == Stage.DONE else "lost"
+                for seat in state.seats[: state.seats_used]
+                if seat.token and seat.stage > Stage.SENT
+            }
+        )
+        state.worker_id = b""
         self._board.clear_seats()
-        self._state.stopped = self._state.closing
 
+    def _bury(self, outcomes: dict[int, str]) -> None:
         ledger = self._setup.site.open_ledger(self._setup.call_timeout, patience=0)
         give_up = system.now() + (self._setup.period if self._state.joined else 0)
         while True:
             try:
-                ledger.bury(worker_id, outcomes)
+                ledger.bury(self._state.worker_id.decode(), outcomes)
                 break
             except AllotError as error:
-                if system.now() > give_up and (self._state.closing or not is_wanted()):
+                self._state.stopped = self._state.closing
+                if system.now() > give_up and not self._is_wanted():
                     logger.warning("allot: left without telling the ledger. %s", error)
                     break
                 system.sleep(_LOOK_SECONDS)

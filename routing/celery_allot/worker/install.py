@@ -1,10 +1,11 @@
 """Hooks into `celery worker`: its --quota flag, its banner, its start and its shutdown."""
 
 import contextlib
+import functools
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -55,10 +56,19 @@ class Placement(bootsteps.StartStopStep):  # type: ignore[misc]
         self._queues: list[str] = []
         self._notes: dict[str, Any] = {}
         self._main = os.getpid()
+        self._closing = Closing.NO
         worker.allot = self
         if extra_info := getattr(worker, "extra_info", None):
             worker.extra_info = lambda: self._setup.banner() + (extra_info() or "")
+        worker.wait_for_soft_shutdown = functools.partial(
+            self._shut_down_softly, worker.wait_for_soft_shutdown
+        )
         signals.worker_shutting_down.connect(self._on_signal)
+
+    @property
+    def joined(self) -> bool:
+        """Whether the ledger can grant this worker tasks."""
+        return bool(self._board.state.joined)
 
     def include(self, worker: Any) -> bool:
         # First to start, so that it forks from a process with no pool, thread or connection yet.
@@ -80,29 +90,52 @@ class Placement(bootsteps.StartStopStep):  # type: ignore[misc]
         self._write_notes()
 
     def check_guard(self) -> None:
-        if self._has_ended() and not self._board.state.closing:
-            logger.error("allot: the guard has died. Starting another.")
-            events, self._board, self._notes = self._board.state.events, Board(), {}
-            self._board.state.events = events
-            self._start_guard()
+        if self._closing or not self._has_ended():
+            return
+        if system.is_green():
+            # A fork would take a copy of every running greenlet with it.
+            logger.critical("allot: the guard has died, so this worker shuts down.")
+            self._close(Closing.WARM)
+            upstream.shut_down()
+            return
+        logger.error("allot: the guard has died. Starting another.")
+        self._board.state.closing = self._board.state.stopped = 0
+        self._close(self._closing)
+        self._start_guard()
 
     def close(self, worker: Any) -> None:
-        self._board.close(Closing.WARM)
+        self._close(Closing.WARM)
 
     def stop(self, worker: Any) -> None:
         """Waits for running tasks, and a little for the ledger to hear that they have stopped."""
-        self._board.close(Closing.WARM)
+        self._close(Closing.WARM)
+        if self._has_ended() and self._board.state.worker_id and not system.is_green():
+            # The guard was killed. Another finishes its work, and then ends.
+            self._start_guard()
         give_up = None
         while not self._has_ended() and (give_up is None or system.now() < give_up):
             if upstream.is_terminating():
-                self._board.close(Closing.COLD)
+                self._close(Closing.COLD)
             if self._board.state.stopped and give_up is None:
                 give_up = system.now() + _FAREWELL_SECONDS
             system.sleep(0.02)
 
     def terminate(self, worker: Any) -> None:
-        self._board.close(Closing.COLD)
+        self._close(Closing.COLD)
         self.stop(worker)
+
+    def _close(self, how: Closing) -> None:
+        self._closing = max(self._closing, how)
+        self._board.close(self._closing)
+
+    def _shut_down_softly(self, wait_for_ordinary_tasks: Callable[[], None]) -> None:
+        """A cold shutdown first gives tasks `worker_soft_shutdown_timeout` to finish."""
+        until = system.now() + self._worker.app.conf.worker_soft_shutdown_timeout
+        self._close(Closing.WARM)
+        wait_for_ordinary_tasks()
+        while system.now() < until and not (self._board.state.stopped or self._has_ended()):
+            system.sleep(0.02)
+        self._close(Closing.COLD)
 
     def _start_guard(self) -> None:
         self._write_notes()
@@ -125,7 +158,7 @@ class Placement(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _on_signal(self, how: str, **_: object) -> None:
         if os.getpid() == self._main:
-            self._board.close(Closing.COLD if how == "Cold" else Closing.WARM)
+            self._close(Closing.COLD if how == "Cold" else Closing.WARM)
 
 
 class Handover(bootsteps.StartStopStep):  # type: ignore[misc]

@@ -16,6 +16,7 @@ logger = logging.getLogger("celery_allot")
 
 _BATCH = 24
 _REMEMBERED_RELEASES = 5000
+_REPORT_SECONDS = 1.0
 # Half the life of a dead worker's tombstone. Past it, the ledger could take this one for alive.
 _LONGEST_SILENCE = 12 * 3600
 
@@ -32,6 +33,8 @@ class Link:
         self.releases: list[tuple[str, int, str, Record | None]] = []
         self.began: list[tuple[str, int]] = []
         self.settled: list[tuple[str, int, bool]] = []
+        self.refused: set[int] = set()
+        """Held tokens whose tasks have moved on without this worker."""
         self._setup = setup
         self._id = worker_id
         self._offer: Record = {}
@@ -41,7 +44,7 @@ class Link:
         self._seq = self._acked = 0
         self._heard = system.now()
         self._finished: deque[tuple[str, int, str]] = deque(maxlen=_REMEMBERED_RELEASES)
-        self._refused: set[int] = set()
+        self._found_away = False
 
     @property
     def joined(self) -> bool:
@@ -55,6 +58,15 @@ class Link:
         offer = self._setup.offer(self._id, queues)
         self._offered = self._offered and offer == self._offer
         self._offer = offer
+
+    def pause_before_joining(self) -> float:
+        """A Redis that was away may be back empty, and look new until its workers have reported."""
+        if self.joined:
+            return 0
+        was_away, self._found_away = self._found_away, True
+        self.ledger.client.command("PING")
+        self._found_away = False
+        return self._setup.call_timeout + _REPORT_SECONDS if was_away else 0
 
     def sync(self, closing: bool, endings: int) -> tuple[Synced, float, list[int]]:
         """Returns the reply, when its call was sent, and the tokens whose release it confirms."""
@@ -81,11 +93,11 @@ class Link:
         del self.releases[: len(releases)], self.began[:], self.settled[:]
         for sub, token, outcome, _ in releases:
             self.held.pop(token, None)
-            self._refused.discard(token)
+            self.refused.discard(token)
             self._finished.append((sub, token, outcome))
         grants = [grant for grant in reply.grants if grant.record["token"] not in self.held]
         self.held |= {grant.record["token"]: grant for grant in grants}
-        stops = reply.stops | dict.fromkeys(self._refused)
+        stops = reply.stops | dict.fromkeys(self.refused)
         reply = reply._replace(grants=grants, stops=stops, more=reply.more or bool(self.releases))
         return reply, sent, [token for _, token, _, _ in releases]
 
@@ -119,6 +131,6 @@ class Link:
             reply = self.ledger.report(common | step)
             if reply.get("dead"):
                 raise DeclaredDead
-            self._refused.update(reply["refused"])
+            self.refused.update(reply["refused"])
         self._known = {"born": reply["born"], "epoch": reply["epoch"]}
         self._acked = self._seq

@@ -30,6 +30,10 @@ def native(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
+def is_green() -> bool:
+    return "gevent.monkey" in sys.modules or "eventlet.patcher" in sys.modules
+
+
 def sleep(seconds: float) -> None:
     native("time", "sleep")(seconds)
 
@@ -78,6 +82,9 @@ def reap() -> dict[int, int]:
 
 def signal_group(leader: int, signum: int) -> bool:
     """Returns whether the group still has a process."""
+    if not leader:
+        # A seat that has just been vacated. To the system, 0 means the caller's own group.
+        return False
     try:
         os.killpg(leader, signum)
     except ProcessLookupError:
@@ -103,6 +110,13 @@ def has_stopped(leader: int) -> bool:
     if not signal_group(leader, signal.SIGKILL):
         return True
     return all(_is_dead(pid) for pid in [leader, *members([leader])[leader]])
+
+
+def kill(pid: int) -> None:
+    """Returns once the process, which need not be a child, can run no more."""
+    os.kill(pid, signal.SIGKILL)
+    while not _is_dead(pid):
+        sleep(0.002)
 
 
 def is_frozen(pid: int) -> bool:

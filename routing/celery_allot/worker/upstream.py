@@ -12,6 +12,7 @@ from typing import Any
 import billiard.process
 import billiard.util
 from celery import platforms
+from celery.app.task import Context
 from celery.concurrency import prefork
 from celery.worker import state, strategy
 from celery.worker.control import Panel
@@ -73,6 +74,17 @@ def is_terminating() -> bool:
     return state.should_terminate is not None and state.should_terminate is not False
 
 
+def shut_down() -> None:
+    """Has the worker shut down warmly, with a status that makes its supervisor start another."""
+    state.should_stop = platforms.EX_FAILURE
+
+
+def fail_chain(backend: Any, context: Any, error: Exception) -> None:
+    """Fails the steps after a failed one. Repeating it is harmless."""
+    rest = Context(vars(context), chord=None)
+    backend.mark_as_failure(context.id, error, request=rest, call_errbacks=False)
+
+
 def counts_chord_parts_once(backend: Any) -> bool:
     """Whether reporting one part of a chord twice is harmless."""
     return bool(getattr(backend, "_chord_zset", False))
@@ -122,8 +134,8 @@ def harden_redis_transport(on_corrupt: Callable[[Any, bytes, bytes], None]) -> N
         client.parse_response = remember
         try:
             return brpop_read(self, **options)
-        except (ValueError, KeyError, TypeError, AttributeError):
-            if not (popped and popped[0]) or _is_message(popped[0][1]):
+        except (ValueError, KeyError, TypeError, AttributeError, exceptions.DataError):
+            if not (popped and popped[0]) or _is_message(self, popped[0][1]):
                 raise
             on_corrupt(self, *popped[0])
             raise redis_transport.Empty from None
@@ -133,9 +145,13 @@ def harden_redis_transport(on_corrupt: Callable[[Any, bytes, bytes], None]) -> N
     channel._connparams, channel._brpop_read = checked_connparams, checked_read
 
 
-def _is_message(item: bytes) -> bool:
+def _is_message(channel: Any, item: bytes) -> bool:
+    """Whether kombu can make a message of it, and record that as unacknowledged."""
     try:
-        message = redis_transport.loads(item)
-        return "body" in message and "delivery_tag" in message["properties"]
-    except (ValueError, KeyError, TypeError):
+        message = channel.Message(redis_transport.loads(item), channel=channel)
+        routed = {"exchange", "routing_key"} <= message.delivery_info.keys()
+        return (
+            routed and isinstance(message.delivery_tag, str) and isinstance(message.headers, dict)
+        )
+    except (ValueError, KeyError, TypeError, AttributeError):
         return False

@@ -1,0 +1,28 @@
+import contextlib
+
+import pytest
+
+from tests.failures.yard import Yard
+
+
+@pytest.fixture(scope="module")
+def _kept():
+    with contextlib.ExitStack() as stack:
+        yield stack, []
+
+
+@pytest.fixture
+def yard(request, _kept, tmp_path_factory):
+    """The hosts a and b, at the module's LEASE. It is shared for as long as tests leave it clean."""
+    stack, kept = _kept
+    if kept:
+        yard = kept.pop()
+        yard.revive()
+    else:
+        stack.close()
+        yard = stack.enter_context(
+            Yard(tmp_path_factory.mktemp("signs"), lease=request.module.LEASE)
+        )
+    yield yard
+    yard.assert_drained()
+    kept.append(yard)
