@@ -1,0 +1,59 @@
+"""What the handlers share."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tornado import web
+
+from celery_allot.flower.adapter import BaseHandler, Flower
+from celery_allot.flower.background import Readings, Threads
+from celery_allot.ledger.views import Views
+from celery_allot.model.errors import AllotError, ConfigError
+from celery_allot.model.phrases import plain
+from celery_allot.publish.site import site_of
+
+
+@dataclass(frozen=True)
+class Context:
+    """Pages, scrapes and changes have threads of their own, so that none waits for another."""
+
+    flower: Flower
+    pages: Readings = field(default_factory=lambda: Readings(4))
+    scrapes: Readings = field(default_factory=lambda: Readings(1))
+    changes: Threads = field(default_factory=lambda: Threads(2))
+
+    @property
+    def views(self) -> Views:
+        return site_of(self.flower.app).views
+
+
+class Handler(BaseHandler):
+    """Needs Flower's login for every method, and answers a refusal with its message."""
+
+    def initialize(self, context: Context) -> None:
+        self.context = context
+
+    @web.authenticated
+    def prepare(self) -> Awaitable[None] | None:
+        return super().prepare()
+
+    def value(self, name: str) -> str:
+        """An argument as it was sent. `get_argument` would strip and escape a key."""
+        return self.request.arguments.get(name, [b""])[-1].decode(errors="replace")
+
+    def write_text(self, message: str) -> None:
+        self.set_header("Content-Type", "text/plain; charset=UTF-8")
+        self.finish(plain(message))
+
+    def write_error(self, status_code: int, **kwargs: Any) -> None:
+        error = kwargs.get("exc_info", (None, None))[1]
+        if isinstance(error, AllotError):
+            self.set_status(400 if isinstance(error, ConfigError) else 503)
+            self.write_text(str(error))
+        else:
+            super().write_error(status_code, **kwargs)
+
+    def log_exception(self, typ: Any, value: BaseException | None, tb: Any) -> None:
+        if not isinstance(value, AllotError):
+            super().log_exception(typ, value, tb)

@@ -1,0 +1,38 @@
+"""The page's frame and its files. Neither needs Redis."""
+
+from pathlib import Path
+
+from tornado.web import HTTPError
+
+from celery_allot.flower.base import Handler
+from celery_allot.flower.chart import SPANS
+
+_STATIC = Path(__file__).with_name("static")
+_TYPES = {".css": "text/css", ".js": "text/javascript"}
+# Bars get their lengths from style attributes, and Bootstrap's icons are data: images.
+_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:"
+
+
+class Page(Handler):
+    def get(self) -> None:
+        flower = self.context.flower
+        locked = None
+        if flower.read_only:
+            locked = "Flower is in read-only mode, so nothing can be changed from this page."
+        elif not flower.api_is_open(self):
+            locked = (
+                "To change limits, drain hosts and revoke tasks here, give Flower a login, such "
+                "as --basic_auth, or set FLOWER_UNAUTHENTICATED_API=true."
+            )
+        self.set_header("Content-Security-Policy", _POLICY)
+        flower.render_page(self, locked=locked, refreshes=flower.refreshes, spans=SPANS)
+
+
+class Asset(Handler):
+    def get(self, name: str) -> None:
+        path = _STATIC / name
+        if not path.is_file():
+            raise HTTPError(404)
+        self.set_header("Content-Type", f"{_TYPES[path.suffix]}; charset=UTF-8")
+        self.set_header("Cache-Control", "private, no-cache")
+        self.write(path.read_bytes())

@@ -1,0 +1,4 @@
+from celery_allot import Allot
+from tests.flower.late import app
+
+Allot(app)

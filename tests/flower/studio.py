@@ -1,0 +1,52 @@
+"""The app that Flower watches in these tests. A task runs until its `gate`, a path, exists."""
+
+import os
+import time
+
+from celery import Celery
+
+from celery_allot import Allot, current_lease
+
+LABELS = {
+    "big_ram": {"per_host": 1},
+    "db": {"total": 2},
+    "tenant:*": {"total": 1},
+    "geocoder": {"rate": "2/h"},
+}
+
+# A cluster overrides both addresses.
+app = Celery("studio", broker="redis://127.0.0.1:1/0", backend="redis://127.0.0.1:1/1")
+app.conf.allot_labels = LABELS
+app.conf.worker_send_task_events = True
+allot = Allot(app)
+
+
+def _hold(gate):
+    if isinstance(gate, str):
+        while not os.path.exists(gate):
+            time.sleep(0.02)
+    elif gate:
+        time.sleep(gate)
+    return f"done on {current_lease().host}"
+
+
+@app.task(name="studio.query", resources={"db": 1})
+def query(gate=None, **_):
+    return _hold(gate)
+
+
+@app.task(name="studio.render", resources={"big_ram": 1})
+def render(gate=None):
+    with current_lease().phase("setup"):
+        time.sleep(0.05)
+    return _hold(gate)
+
+
+@app.task(name="studio.sync", resources={"tenant:{customer}": 1})
+def sync(gate=None, customer="nobody"):
+    return _hold(gate)
+
+
+@app.task(name="studio.overeat", resources={"memory": "100MB"})
+def overeat():
+    raise MemoryError
