@@ -15,7 +15,7 @@ demo: .venv/.installed redis
 	@exec .venv/bin/python -m app demo $(if $(FOLDER),--folder "$$FOLDER")
 
 test: .venv/.installed-dev redis
-	.venv/bin/pytest -n 3
+	.venv/bin/pytest -n 3 --dist loadfile
 
 lint: .venv/.installed-dev
 	$(call need,luacheck,lua-check)
@@ -48,9 +48,22 @@ chaos: .venv/.installed-dev redis
 test-servers: .venv/.installed-dev redis $(addprefix .tools/conda/,redis-server valkey-server rabbitmq-server)
 	.venv/bin/pytest -m servers tests/setups
 
-test-manifests: .venv/.installed-dev $(addprefix .tools/conda/,docker-compose kubernetes-client)
+test-manifests: .venv/.installed-manifests redis .tools/promtool/bin/promtool \
+		$(addprefix .tools/conda/,docker-compose kubernetes-client)
 	$(call need,systemd-analyze,systemd)
-	.venv/bin/pytest -m manifests tests/deploy
+	.venv/bin/pytest -m manifests
+
+.venv/.installed-manifests: .venv/.installed-dev
+	$(INSTALL) -e '.[manifests]'
+	@touch $@
+
+# Debian 12 has it only beside the server, so that package is unpacked and not installed.
+.tools/promtool/bin/promtool:
+	@mkdir -p $(@D)
+	if command -v promtool; then ln -sf "$$(command -v promtool)" $@; else \
+		cd $(@D)/.. && { apt-get download promtool || apt-get download prometheus; } && \
+		dpkg -x prom*.deb unpacked && mv unpacked/usr/bin/promtool bin/ && rm -r unpacked prom*.deb; \
+	fi || { echo "make test-manifests needs promtool, from Prometheus, on PATH." >&2; exit 1; }
 
 test-slurm: .venv/.installed-dev redis
 	$(call need,slurmctld,slurmctld slurmd slurm-client munge)

@@ -1,5 +1,6 @@
 """Talks to Redis: runs scripts and commands, retries what is safe, and turns faults into errors."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -7,6 +8,7 @@ from typing import Any, TypeVar
 
 import redis
 from redis import exceptions
+from redis.sentinel import MasterNotFoundError
 
 from celery_allot.ledger.address import Address
 from celery_allot.ledger.codec import pack
@@ -20,6 +22,9 @@ Command = Sequence[str | bytes | int | float]
 Connection = Any
 
 _PASSING = ("BUSY", "LOADING", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY", "UNBLOCKED")
+# Of maxmemory. The rest is for what running work writes: results, next steps and retries.
+_BACKLOG_SHARE = 0.9
+_RECORD_BYTES = 1024
 
 
 class Client:
@@ -40,6 +45,7 @@ class Client:
         self._pool: redis.ConnectionPool | None = None
         self._idle: list[Connection] = []
         self._pid = os.getpid()
+        self._allowance = self._allowed_until = 0.0
 
     def run(self, name: str, arguments: object, *rest: bytes) -> bytes:
         """Every script is safe to run twice, so a lost reply is simply asked for again."""
@@ -58,6 +64,21 @@ class Client:
             return [connection.read_response() for _ in commands]
 
         return self._use(send) if commands else []
+
+    def require_room(self, size: int) -> None:
+        """Refuses `size` bytes of new work before Redis would have to refuse running work too."""
+        self._allowance -= size + _RECORD_BYTES
+        if self._allowance > 0 and time.monotonic() < self._allowed_until:
+            return
+        memory = _fields(self.command("INFO", "memory"))
+        limit, room = int(memory.get("maxmemory", 0)), math.inf
+        if limit and memory.get("maxmemory_policy") == "noeviction":
+            used = int(memory["used_memory"]) - int(memory.get("mem_not_counted_for_evict", 0))
+            room = limit * _BACKLOG_SHARE - used - size
+        # Other producers draw on the same room, so this one looks again long before it is gone.
+        self._allowance, self._allowed_until = room / 16, time.monotonic() + 1
+        if room <= 0:
+            raise self._full()
 
     def connect(self) -> Connection:
         """A connection for the caller to keep."""
@@ -107,8 +128,7 @@ class Client:
         try:
             connection.connect()
             connection.send_command("INFO")
-            lines = connection.read_response().decode(errors="replace").splitlines()
-            self.server = dict(line.split(":", 1) for line in lines if ":" in line)
+            self.server = _fields(connection.read_response())
             self._check_server()
             self._evaluate(connection, "greet", pack({"run": self.server["run_id"]}))
         except BaseException:
@@ -118,15 +138,29 @@ class Client:
 
     def _check_server(self) -> None:
         if self.server.get("cluster_enabled") == "1":
+            raise self._cluster()
+        if "sentinel" in (self.server.get("redis_mode"), self.server.get("server_mode")):
             raise ConfigError(
-                f"{self.address} is a Redis Cluster, but a grant changes many keys in one step. "
-                "Point allot_url at a single Redis, or at Sentinel."
+                f"{self.address} is a Sentinel, which holds no data. Write "
+                "sentinel://HOST:PORT/DATABASE?master_name=NAME."
             )
         if int(self.server["redis_version"].split(".")[0]) < 7:
             raise ConfigError(
                 f"{self.address} runs Redis {self.server['redis_version']}, but the ledger needs "
                 "Redis 7 or later, or Valkey."
             )
+
+    def _cluster(self) -> ConfigError:
+        return ConfigError(
+            f"{self.address} is a Redis Cluster, but a grant changes many keys in one step. "
+            "Point allot_url at a single Redis, or at Sentinel."
+        )
+
+    def _full(self) -> LedgerUnavailable:
+        return LedgerUnavailable(
+            f"The ledger's Redis at {self.address} is out of memory, so nothing was submitted. "
+            "Running work goes on. Raise its maxmemory, or wait for the backlog to shrink."
+        )
 
     def _evaluate(self, connection: Connection, name: str, *arguments: bytes) -> bytes:
         source, sha = script(name)
@@ -145,29 +179,54 @@ class Client:
                 f"{where} holds a ledger of format {text.split()[1]}, but this release reads "
                 f"format {FORMAT}. Upgrade celery-allot here, or use another allot_namespace."
             )
+        if "not allowed in cluster mode" in text:
+            return self._cluster()
+        if isinstance(error, MasterNotFoundError):
+            # Its text lists each Sentinel client's arguments.
+            if "AuthenticationError" in text:
+                return LedgerUnavailable(
+                    f"{where} is not available: a Sentinel refused the login. Check "
+                    "sentinel_password in its URL, or sentinel_kwargs in broker_transport_options."
+                )
+            return LedgerUnavailable(
+                f"{where} is not available: no Sentinel names a live primary for "
+                f"{self.address.master!r}. Check that they run, and that master_name is right."
+            )
+        if _is_untrusted(error):
+            return ConfigError(
+                f"{where} has a certificate that is not trusted: {text} Name its authority with "
+                "?ssl_ca_certs=FILE in the URL, and use a host name that the certificate lists."
+            )
         if isinstance(error, exceptions.AuthenticationError):
             return ConfigError(f"{where} refused the user name or password. Check its URL.")
+        quoted = self.address.redact(text)
         if (
             isinstance(error, exceptions.NoPermissionError)
             or "ACL" in text
             or "can't access" in text
         ):
             return ConfigError(
-                f"{where} refused a command: {text}. Its user needs the keys "
+                f"{where} refused a command: {quoted}. Its user needs the keys "
                 f"~{self.keys.prefix}* and +@all -@dangerous +info."
             )
         if isinstance(error, exceptions.OutOfMemoryError):
-            return LedgerUnavailable(
-                f"{where} is out of memory, so nothing was submitted. Running work goes on. "
-                "Raise its maxmemory, or wait for the backlog to shrink."
-            )
+            return self._full()
         if _may_pass(error):
-            return LedgerUnavailable(f"{where} is not available: {text}")
-        return AllotError(f"{where} answered with an error: {text}")
+            return LedgerUnavailable(f"{where} is not available: {quoted}")
+        return AllotError(f"{where} answered with an error: {quoted}")
+
+
+def _fields(info: bytes) -> dict[str, str]:
+    lines = info.decode(errors="replace").splitlines()
+    return dict(line.split(":", 1) for line in lines if ":" in line)
+
+
+def _is_untrusted(error: Exception) -> bool:
+    return "CERTIFICATE_VERIFY_FAILED" in str(error)
 
 
 def _may_pass(error: Exception) -> bool:
-    if isinstance(error, exceptions.AuthenticationError):
+    if isinstance(error, exceptions.AuthenticationError) or _is_untrusted(error):
         return False
     passing = (
         exceptions.ConnectionError,

@@ -1,0 +1,98 @@
+"""A Redis that has reached its maxmemory."""
+
+import pytest
+
+from celery_allot import AllotError, LeaseLost
+from tests.setups.rig import assert_it_works, both, collect
+
+CARGO = "x" * 10_000
+
+
+def contents(client):
+    return {key: client.dump(key) for key in client.scan_iter()}
+
+
+def fill(client):
+    client.config_set("maxmemory", 1)
+
+
+def test_a_refused_delay_changes_nothing(rig):
+    server = rig.redis()
+    app, client = rig.app(both(server.url())), server.client()
+    app.locked.delay()
+    before = contents(client)
+    fill(client)
+
+    with pytest.raises(AllotError, match="out of memory, so nothing was submitted"):
+        app.locked.delay()
+
+    assert contents(client) == before
+
+
+def test_a_backlog_leaves_room_for_the_results_and_next_steps_of_running_work(rig, gate):
+    server = rig.redis()
+    conf, client = both(server.url()), server.client()
+    rig.worker(conf)
+    app = rig.app(conf)
+    chain = (app.locked.s(gate.path) | app.locked.si(0, CARGO * 10)).delay()
+    rig.until(gate.reached)
+    client.config_set("maxmemory", client.info()["used_memory"] + 200 * len(CARGO))
+
+    accepted = []
+    with pytest.raises(AllotError, match="out of memory"):
+        while len(accepted) < 1000:
+            accepted.append(app.locked.delay(0, CARGO))
+    gate.open()
+
+    assert len(accepted) > 50
+    assert {run["host"] for run in collect([chain, *accepted])} == {"a"}
+    assert app.locked.delay().get(timeout=60)["host"] == "a"
+
+
+def test_a_worker_started_on_a_full_broker_drains_it(rig):
+    server = rig.redis()
+    conf = {"broker_url": server.url(), "result_backend": rig.redis().url()}
+    app = rig.app(conf)
+    results = [app.locked.delay(0.2) for _ in range(5)]
+    fill(server.client())
+
+    worker = rig.worker(conf, wait=False)
+    rig.until(lambda: results[-1].ready() or worker.returncode is not None)
+    assert worker.returncode is None
+    server.client().config_set("maxmemory", 0)
+
+    assert [run["host"] for run in collect(results)] == ["a"] * 5
+    assert_it_works(app)
+
+
+def test_a_chain_whose_next_step_finds_no_room_fails_and_does_not_hang(rig, gate):
+    ledger = rig.redis()
+    conf = both(rig.redis().url()) | {"allot_url": ledger.url()}
+    rig.worker(conf)
+    app = rig.app(conf)
+    last = (app.locked.s(gate.path) | app.locked.si()).delay()
+    rig.until(gate.reached)
+
+    fill(ledger.client())
+    gate.open()
+
+    with pytest.raises(AllotError, match="out of memory"):
+        last.get(timeout=60)
+
+
+def test_a_result_that_a_full_backend_refuses_frees_its_cap_and_fails_once_there_is_room(rig, gate):
+    server, marks = rig.redis(), rig.folder / "marks"
+    conf, client = both(server.url()), server.client()
+    worker, app = rig.worker(conf), rig.app(conf)
+    refused = app.locked.delay(gate.path)
+    app.mark.delay(str(marks), "next")
+    rig.until(gate.reached)
+
+    fill(client)
+    gate.open()
+    rig.until(marks.exists)
+    client.config_set("maxmemory", 0)
+
+    with pytest.raises(LeaseLost, match=r"maxmemory|OutOfMemory"):
+        refused.get(timeout=60)
+    assert worker.returncode is None

@@ -1,0 +1,116 @@
+"""RabbitMQ as the broker, with the ledger in the Redis at allot_url."""
+
+import ipaddress
+import os
+import uuid
+
+import psutil
+import pytest
+
+from celery_allot import ConfigError
+from celery_allot.local import free_port
+from tests.setups.rig import Rig, assert_it_works, collect, overlap, tool
+
+pytestmark = [pytest.mark.servers, pytest.mark.timeout(300)]
+
+
+@pytest.fixture(scope="module")
+def broker_url(tmp_path_factory):
+    folder, server = tmp_path_factory.mktemp("rabbitmq"), tool("rabbitmq-server", "rabbitmq-server")
+    port, epmd_port = free_port(), str(free_port())
+    (folder / "rabbitmq.conf").write_text(f"listeners.tcp.1 = 127.0.0.1:{port}\n")
+    (folder / "plugins").write_text("[].\n")
+    env = {
+        "PATH": f"{server.parent}{os.pathsep}{os.environ['PATH']}",
+        "HOME": str(folder),
+        "LANG": "C.UTF-8",
+        "ERL_EPMD_ADDRESS": "127.0.0.1",
+        "ERL_EPMD_PORT": epmd_port,
+        # Every Erlang node that the start-up scripts run reads these.
+        "ERL_FLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none",
+        "RABBITMQ_NODENAME": "rabbit@localhost",
+        "RABBITMQ_DIST_PORT": str(free_port()),
+        "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
+        "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "plugins"),
+        "RABBITMQ_MNESIA_BASE": str(folder / "data"),
+        "RABBITMQ_LOG_BASE": str(folder),
+        "RABBITMQ_LOGS": "-",
+    }
+    with Rig(folder) as rig:
+        epmd = rig.spawn("epmd", [server.parent / "epmd", "-port", epmd_port], env)
+        epmd.wait_for_start(lambda: listening(epmd))
+        rabbit = rig.spawn("rabbitmq", [server], env)
+        rabbit.wait_for_start(lambda: "Server startup complete" in rabbit.log, timeout=200)
+        assert all(address.is_loopback for address in listening(epmd) + listening(rabbit))
+        yield f"amqp://guest:guest@127.0.0.1:{port}//"
+
+
+def listening(server):
+    sockets = [each for process in server.processes() for each in process.net_connections()]
+    return [ipaddress.ip_address(x.laddr.ip) for x in sockets if x.status == psutil.CONN_LISTEN]
+
+
+@pytest.fixture
+def conf(rig, broker_url):
+    ledger = rig.redis()
+    return {
+        "broker_url": broker_url,
+        "allot_url": ledger.url(0),
+        "result_backend": ledger.url(1),
+        "task_default_queue": uuid.uuid4().hex,
+        "task_queue_max_priority": 9,
+        # RabbitMQ 4 phases out queues that are neither durable nor exclusive.
+        "control_queue_exclusive": True,
+        "event_queue_exclusive": True,
+    }
+
+
+def test_labelled_and_ordinary_tasks_and_a_chain_of_both_run(rig, conf):
+    rig.worker(conf)
+    app = rig.app(conf)
+
+    assert_it_works(app)
+    chain = app.echo.s(0.01) | app.locked.s() | app.echo.s()
+    assert chain.delay().get(timeout=60)["host"] == "a"
+
+
+def test_the_highest_priority_starts_first(rig, conf, gate):
+    rig.worker(conf)
+    app = rig.app(conf)
+    app.locked.delay(gate.path)
+    rig.until(gate.reached)
+    sent = {priority: app.locked.apply_async(priority=priority) for priority in (1, None, 9, 4, 5)}
+
+    gate.open()
+
+    starts = {priority: result.get(timeout=60)["start"] for priority, result in sent.items()}
+    assert sorted(starts, key=starts.get) == [9, 5, 4, 1, None]
+
+
+def test_a_producer_without_the_plugin_keeps_to_the_cap_and_to_its_priorities(rig, conf, gate):
+    rig.worker(conf, "a")
+    rig.worker(conf, "b")
+    app, other = rig.app(conf), rig.app_without_the_plugin(conf)
+    holder = other.send_task("desk.locked", [gate.path])
+    rig.until(gate.reached)
+    sent = {priority: other.send_task("desk.locked", priority=priority) for priority in (2, 8, 5)}
+    rig.until(lambda: all(app.allot.why(each.id).state == "waiting" for each in sent.values()))
+
+    gate.open()
+
+    runs = dict(zip(sent, collect(sent.values()), strict=True))
+    assert sorted(runs, key=lambda priority: runs[priority]["start"]) == [8, 5, 2]
+    assert not overlap([holder.get(timeout=60), *runs.values()])
+
+
+def test_results_come_back_over_rabbitmq_too(rig, conf):
+    conf["result_backend"] = "rpc://"
+    rig.worker(conf)
+    assert_it_works(rig.app(conf))
+
+
+def test_without_allot_url_the_error_names_it(rig, conf):
+    del conf["allot_url"]
+    with pytest.raises(ConfigError, match="Set allot_url") as caught:
+        rig.app(conf).locked.delay()
+    assert "guest" not in str(caught.value)
