@@ -26,7 +26,8 @@ def trial(folder, order, smoothing, workers, cpus):
     bundle = {"cpu": cpus}
     with reserve([bundle] * workers, strategy="strict_spread"):
         members = [train.s(folder, order, smoothing).set(resources=bundle)] * workers
-        trained = gang(members).delay().get(disable_sync_subtasks=False)
+        # By default a group's get() first sleeps 0.5 s, for which the reservation would idle.
+        trained = gang(members).delay().get(disable_sync_subtasks=False, interval=0.01)
     hosts = sorted(member["host"] for member in trained)
     return {"order": order, "smoothing": smoothing, "loss": trained[0]["loss"], "hosts": hosts}
 
