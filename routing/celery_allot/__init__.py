@@ -1,7 +1,8 @@
 """Resource limits for Celery: per-host quotas, global caps and one-per-host spreading."""
 
-from celery_allot.gangs.canvas import every_host, gang
-from celery_allot.gangs.reservation import reserve
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from celery_allot.model.errors import (
     AllotError,
     ConfigError,
@@ -10,9 +11,6 @@ from celery_allot.model.errors import (
     UnknownLabel,
     Unschedulable,
 )
-from celery_allot.model.request import SAME_HOST
-from celery_allot.plugin import Allot
-from celery_allot.publish.current import current_lease
 
 __all__ = [
     "SAME_HOST",
@@ -28,3 +26,29 @@ __all__ = [
     "gang",
     "reserve",
 ]
+
+if TYPE_CHECKING:
+    from celery_allot.gangs.canvas import every_host, gang
+    from celery_allot.gangs.reservation import reserve
+    from celery_allot.model.request import SAME_HOST
+    from celery_allot.plugin import Allot
+    from celery_allot.publish.context import current_lease
+else:
+    # Entry points load this package into every pytest run and every `celery` command.
+    _HOMES = {
+        "SAME_HOST": "model.request",
+        "Allot": "plugin",
+        "current_lease": "publish.context",
+        "every_host": "gangs.canvas",
+        "gang": "gangs.canvas",
+        "reserve": "gangs.reservation",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

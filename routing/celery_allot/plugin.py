@@ -9,6 +9,10 @@ from celery_allot.model.host_patterns import check_pattern
 from celery_allot.model.labels import check_name
 from celery_allot.model.quotas import parse_quota
 from celery_allot.model.wording import show
+from celery_allot.publish import upstream
+from celery_allot.publish.eager import lease_eager_calls
+from celery_allot.publish.groups import check_groups_first
+from celery_allot.publish.purge import purge_waiting_tasks_too
 from celery_allot.publish.revoke import remember_revokes
 from celery_allot.publish.sender import Sender
 from celery_allot.publish.site import Site
@@ -26,7 +30,11 @@ class Allot:
             return
         self._site = Site(app)
         Sender(self._site)
+        check_groups_first()
+        lease_eager_calls()
+        purge_waiting_tasks_too()
         remember_revokes()
+        upstream.hide_setting("allot_url")
         install(self._site)
         app.allot = self
 

@@ -1,4 +1,4 @@
-"""The app that the acceptance tests run. Its tasks block on files, so tests decide when they end."""
+"""The app that the acceptance tests run. Tasks block on files, so a test decides when they end."""
 
 import os
 import subprocess
@@ -29,8 +29,13 @@ app.conf.update(
         "port": {"per_host": ["p1", "p2"]},
     },
     allot_lease_seconds=float(os.environ.get("SHOP_LEASE", 30)),
-    allot_when_unfit=os.environ.get("SHOP_UNFIT", "wait"),
+    allot_enforce_memory=os.environ.get("SHOP_ENFORCE", True),
+    allot_address=os.environ.get("SHOP_ADDRESS"),
 )
+if os.environ.get("SHOP_BEAT"):
+    app.conf.beat_schedule = {
+        "often": {"task": "shop.locked", "schedule": 0.1, "options": {"resources": {"db": 1}}}
+    }
 
 
 def _hold(gate):
@@ -142,6 +147,8 @@ def end(how, marker=None):
         sys.exit(3)
     if how == "kill":
         os.kill(os.getpid(), 9)
+    if how == "unstorable":
+        return object()
     if how == "soft":
         try:
             time.sleep(60)

@@ -30,3 +30,10 @@ class _Running:
 
 running = _Running()
 reservation: ContextVar[dict[str, Any] | None] = ContextVar("allot_reservation", default=None)
+eager: ContextVar[Lease | None] = ContextVar("allot_eager_lease", default=None)
+
+
+def current_lease() -> Lease | None:
+    """The lease of the task that is running, or None in an ordinary task."""
+    attempt = running.attempt
+    return eager.get() if attempt is None else attempt.lease

@@ -3,6 +3,7 @@
 options   the call's own resources, one_per_host, on_host and memory_up_to
 pinned    on_host is an exact host, and the task fails if that host is gone
 within    the reservation or the lease that it draws on
+passes    on an ordinary task: the `within` that the rest of its canvas gets
 parent    the lease that may be waiting for it, and so lets it pass a hold-back
 gang      id, rank, size and strategy
 checked   a worker has compared the request with its own definition of the task
@@ -57,22 +58,39 @@ def add_options(header: Header, given: Mapping[str, Any], name: str, group: str 
 
 def add_sender(header: Header, task_id: str) -> None:
     """Adds what a placed task inherits from the task or the block that sends it."""
+    if "within" not in header and (within := _inherited_within(task_id)):
+        header["within"] = within
+    _add_parent(header, task_id)
+
+
+def add_sender_of_ordinary(header: Header, task_id: str) -> None:
+    """An ordinary task draws on nothing, but hands on what a later, labelled step needs."""
+    if header.keys().isdisjoint(("within", "passes")) and (within := _inherited_within(task_id)):
+        header["passes"] = within
+    _add_parent(header, task_id)
+
+
+def _inherited_within(task_id: str) -> Any:
     attempt, task = context.running.attempt, upstream.worker_task()
     own_successor = task is not None and task.request.id == task_id
-    if "within" not in header:
-        within = None if own_successor else context.reservation.get()
-        if within is None and attempt and (inherited := attempt.header.get("within")):
-            # A reservation reaches all that its borrowers send. A lent lease reaches only the
-            # rest of the canvas that it was lent to.
-            continues = own_successor or not attempt.in_body
-            within = inherited if continues or "token" not in inherited else None
-        if within:
-            header["within"] = within
-    if "parent" not in header and (parent := parent_of(task_id)):
+    if not own_successor and (block := context.reservation.get()):
+        return block
+    if attempt is None:
+        passed = task and read(task.request.headers, task.request.id).get("passes")
+        return passed if passed and (own_successor or upstream.sent_by_celery()) else None
+    # A reservation reaches all that its borrowers send. A lent lease reaches only the rest of
+    # the canvas that it was lent to.
+    inherited = attempt.header.get("within")
+    continues = own_successor or not attempt.in_body
+    return inherited if inherited and (continues or "token" not in inherited) else None
+
+
+def _add_parent(header: Header, task_id: str) -> None:
+    if "parent" not in header and (parent := _parent_of(task_id)):
         header["parent"] = parent
 
 
-def parent_of(task_id: str | None) -> str | None:
+def _parent_of(task_id: str) -> str | None:
     attempt = context.running.attempt
     if attempt is not None:
         waits = attempt.in_body and attempt.task_id != task_id

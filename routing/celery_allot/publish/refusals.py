@@ -7,7 +7,7 @@ from celery_allot.ledger.codec import Record
 from celery_allot.model.amounts import format_amount
 from celery_allot.model.errors import AllotError, LeaseLost, Unschedulable
 from celery_allot.model.labels import SLOTS, family
-from celery_allot.model.request import describe_needs
+from celery_allot.model.request import Request, describe_needs
 from celery_allot.publish.site import Site
 
 logger = logging.getLogger("celery_allot")
@@ -27,6 +27,13 @@ def over_caps(site: Site, shape: Record) -> dict[str, tuple[int, int]]:
         if cap and units > cap:
             over[label] = (units, cap)
     return over
+
+
+def check_caps(site: Site, who: str, request: Request) -> None:
+    """Raises what submitting the request would, and submits nothing."""
+    shape = {"bundles": [{"needs": request.needs, "sizes": request.sizes}]}
+    if (over := over_caps(site, shape)) and (refused := site.ledger.refusal(over)):
+        raise explain(site, who, shape, refused)
 
 
 def check_rates(site: Site, who: str, shape: Record) -> None:

@@ -75,7 +75,7 @@ class Sender:
             and not (extra and HEADER in extra)
             and upstream.worker_task() is None
             and context.running.attempt is None
-            and (declared is not None or context.reservation.get() is None)
+            and context.reservation.get() is None
         ):
             return self._wrapped(producer, name, message, **options)
 
@@ -133,8 +133,7 @@ class Sender:
             header.add_sender(own, task_id)
         else:
             request = None
-            if "parent" not in own and (parent := header.parent_of(task_id)):
-                own["parent"] = parent
+            header.add_sender_of_ordinary(own, task_id)
 
         extra.pop(HEADER, None)
         options["headers"] = extra | {HEADER: own | {"id": task_id}} if own else extra
@@ -186,6 +185,9 @@ class _Parker:
         envelope = Envelope(
             headers, options, options.pop("exchange"), queue, content_type, encoding, data
         )
+        if context.running.attempt is None and upstream.worker_task() is None:
+            # Work that is under way may use the rest of Redis's memory to finish.
+            self._site.ledger.client.require_room(len(data))
         try:
             submit(self._site, self._name, self._request, envelope, queue, after=self._after)
         except TypeError as error:

@@ -41,8 +41,12 @@ class Site:
                 f"Limits are kept in Redis, but this app's broker is {kind}. Set allot_url to a "
                 "Redis URL, such as 'redis://127.0.0.1:6379/0'."
             )
-        tls = conf.broker_use_ssl if url == broker else None
-        return Address(url, options, tls if isinstance(tls, dict) else {})
+        if url != broker:
+            return Address(url, options)
+        tls = conf.broker_use_ssl
+        beside = {"username": conf.broker_user, "password": conf.broker_password}
+        beside |= {"port": conf.broker_port, "db": conf.broker_vhost}
+        return Address(url, options, tls if isinstance(tls, dict) else {}, beside)
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -50,7 +54,7 @@ class Site:
 
     @cached_property
     def views(self) -> Views:
-        return Views(self.ledger.client, self.settings)
+        return Views(self.ledger.client, self.settings, self.app.main or "proj")
 
     def open_ledger(self, timeout: float = 2.0, patience: float = 2.0) -> Ledger:
         options = self.app.conf.broker_transport_options or {}

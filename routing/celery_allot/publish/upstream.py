@@ -1,10 +1,13 @@
 """The parts of Celery's sending side that are not public."""
 
 import inspect
+import re
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from celery import _state
+from celery.app import utils
 from celery.app.task import Context
 
 Sender = Callable[..., Any]
@@ -16,6 +19,19 @@ def stock_sender(app: Any) -> Sender:
     return sender
 
 
+def hide_setting(name: str) -> None:
+    """Keeps a setting out of `celery report` and `inspect conf`, and so out of Flower."""
+    hidden = utils.HIDDEN_SETTINGS
+    if not hidden.search(name):
+        utils.HIDDEN_SETTINGS = re.compile(f"{hidden.pattern}|{name}", hidden.flags)
+
+
+def purge_command() -> Any:
+    """The click command behind `celery purge`, if this process is a `celery` command."""
+    module = sys.modules.get("celery.bin.purge")
+    return module and module.purge
+
+
 def worker_task() -> Any:
     """The task that a worker is running in this thread, if any."""
     return _state.get_current_worker_task()
@@ -23,7 +39,8 @@ def worker_task() -> Any:
 
 def sent_by_celery() -> bool:
     """Whether Celery is sending for a task (a link, a chain's next step), and not its body."""
-    frame, callers = inspect.currentframe(), []
+    frame = inspect.currentframe()
+    callers: list[str] = []
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
         if module == "celery.app.trace" and frame.f_code.co_name == "trace_task":

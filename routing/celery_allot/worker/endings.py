@@ -40,17 +40,24 @@ class Clerk:
         for ending in endings:
             record = ending.record
             try:
-                again = self._settle(record, open_envelope(ending.message))
+                again = self._settle(record, ending.message)
             except Exception:
                 logger.exception("allot: the ending of %s[%s] is not stored yet", *_who(record))
             else:
                 settled.append((record["sub"], record.get("token", 0), again))
         return settled
 
-    def _settle(self, record: Record, envelope: Envelope) -> bool:
+    def _settle(self, record: Record, message: bytes) -> bool:
         """Returns whether the task runs again."""
         ending = record["ending"]
         why = ending["why"]
+        try:
+            envelope = open_envelope(message)
+        except (TypeError, ValueError):
+            damage = LeaseLost(f"{record['name']} cannot run: its message is damaged in Redis.")
+            owner = self._site.app.tasks.get(record["name"]) or self._site.app
+            owner.backend.mark_as_failure(record["id"], damage)
+            return False
         try:
             request = self._requests.build(envelope)
         except Exception:
@@ -62,8 +69,8 @@ class Clerk:
 
         state = failures.stored_state(request)
         if state and state in (states.SUCCESS, states.FAILURE):
-            # It stored its outcome just before it ended. Its chord may not have heard yet.
-            self._finish_chord(request, state)
+            # It stored its outcome just before it ended. Its canvas may not have heard yet.
+            self._finish_canvas(request, state)
             return False
         if "token" not in record or why == "unstarted":
             self._requests.announce(request)
@@ -122,11 +129,12 @@ class Clerk:
         name, wanted = request_of(self._site, request.type, options, lambda: call)
         asked, ceiling, obstacle = wanted.needs.get("memory", 0), wanted.memory_up_to, ""
         if ceiling and asked < ceiling and "rank" not in record:
-            more = min(2 * asked, ceiling)
+            bundle = unpack(record["shape"])["bundles"][0]
+            more = self._more_memory(bundle, asked, ceiling)
             options["resources"] = {**options.get("resources", {}), "memory": more}
             envelope.headers[HEADER] = own | {"id": request.id, "options": options}
             wanted = request_of(self._site, request.type, options, lambda: call)[1]
-            queue = unpack(record["shape"])["bundles"][0].get("queue")
+            queue = bundle.get("queue")
             # Named after this attempt, so that settling it twice submits once.
             place = {"after": record["sub"], "keep_place": True}
             try:
@@ -141,11 +149,26 @@ class Clerk:
                 return
         failures.fail(request, OutOfMemory(wording.out_of_memory(record, asked, ceiling, obstacle)))
 
-    def _finish_chord(self, request: Any, state: str) -> None:
+    def _more_memory(self, bundle: Record, asked: int, ceiling: int) -> int:
+        """Twice as much; or all that the biggest host has, if that is less and yet more."""
+        views, twice = self._site.views, min(2 * asked, ceiling)
+
+        def hosts_with(amount: int) -> list[str]:
+            return views.hosts_for(bundle | {"needs": bundle["needs"] | {"memory": amount}})
+
+        if hosts_with(twice):
+            return twice
+        hosts = filter(None, map(views.host, hosts_with(asked + 1)))
+        quotas = (each.limit for host in hosts for each in host.quotas if each.label == "memory")
+        return min(twice, int(max(quotas, default=twice)))
+
+    def _finish_canvas(self, request: Any, state: str) -> None:
         backend, context = request.task.backend, upstream.context_of(request)
+        result = backend.get_task_meta(request.id, cache=False)["result"]
         if context.chord and upstream.counts_chord_parts_once(backend):
-            result = backend.get_task_meta(request.id, cache=False)["result"]
             backend.on_chord_part_return(context, state, result)
+        if context.chain and state == states.FAILURE:
+            upstream.fail_chain(backend, context, result)
 
 
 def _who(record: Record) -> tuple[str, str]:

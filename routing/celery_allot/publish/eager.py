@@ -1,0 +1,51 @@
+"""Nothing is limited when a task runs eagerly, but its request is checked and its lease reads."""
+
+import socket
+import time
+from collections.abc import Mapping
+from functools import cache, wraps
+from typing import Any
+
+from celery.app.task import Task
+
+from celery_allot.publish import context, header
+from celery_allot.publish.declared import request_of
+from celery_allot.publish.lease import Lease
+from celery_allot.publish.site import site_of
+
+
+@cache
+def lease_eager_calls() -> None:
+    """It is done on the class, since a task may have any base and `apply` publishes nothing."""
+    apply = Task.apply
+
+    @wraps(apply)
+    def apply_with_lease(
+        task: Any, args: Any = None, kwargs: Any = None, *more: Any, **options: Any
+    ) -> Any:
+        if not hasattr(task.app, "allot"):
+            return apply(task, args, kwargs, *more, **options)
+        # A retry is applied inside the first call, with none of that call's options.
+        lease = context.eager.get() if options.get("retries") else None
+        lease = lease or _lease(task, args or (), kwargs or {}, options)
+        token = context.eager.set(lease)
+        try:
+            return apply(task, args, kwargs, *more, **options)
+        finally:
+            context.eager.reset(token)
+
+    Task.apply = apply_with_lease
+
+
+def _lease(task: Any, args: Any, kwargs: Any, options: Mapping[str, Any]) -> Lease | None:
+    own: header.Header = {}
+    header.add_options(own, options, task.name, None)
+    request = request_of(
+        site_of(task.app), task.name, own.get("options", {}), lambda: (args, kwargs)
+    )[1]
+    place = own.get("gang") or {}
+    if not (request.placed or place or own.get("within")):
+        return None
+    host, token = socket.gethostname(), time.time_ns() // 1000
+    peers = [(host, "127.0.0.1")] * place.get("size", 0)
+    return Lease("", token, host, request.needs, request.sizes, None, place.get("rank"), peers)

@@ -1,0 +1,59 @@
+"""Checks every member of a group before the first is sent, so that a fault sends none."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache, wraps
+from typing import Any
+
+from celery import group
+
+from celery_allot.model.request import OPTION_NAMES
+from celery_allot.publish import context, refusals, upstream
+from celery_allot.publish.declared import declared_options, request_of
+from celery_allot.publish.site import Site, site_of
+
+
+@cache
+def check_groups_first() -> None:
+    send = group.apply_async
+
+    @wraps(send)
+    def check_and_send(
+        whole: Any, args: Any = None, kwargs: Any = None, *more: Any, **options: Any
+    ) -> Any:
+        # What Celery sends for a task has no caller to tell: each refusal goes to its own step.
+        if hasattr(whole.app, "allot") and not upstream.sent_by_celery():
+            site, shared = site_of(whole.app), whole.options | options
+            for member in _members(whole):
+                _check(site, member, tuple(args or ()), kwargs or {}, shared)
+        return send(whole, args, kwargs, *more, **options)
+
+    group.apply_async = check_and_send
+
+
+def _members(whole: Any) -> Iterator[Any]:
+    """Members from a generator are sent as it yields them, and so checked one by one."""
+    tasks = whole["kwargs"]["tasks"]
+    for member in tasks if type(tasks) in (list, tuple) else ():
+        if member.get("subtask_type") == "group":
+            yield from _members(member)
+        elif not member.get("subtask_type"):
+            yield member
+
+
+def _check(
+    site: Site, member: Any, args: tuple[Any, ...], kwargs: Any, shared: Mapping[str, Any]
+) -> None:
+    given = {**(member.get("options") or {}), **shared}
+    options = {name: given[name] for name in OPTION_NAMES if given.get(name) is not None}
+    declared = declared_options(site, member["task"])
+    if declared is None or not (declared or options):
+        return
+    attempt = context.running.attempt
+    inherited = context.reservation.get() or (attempt and attempt.header.get("within"))
+    borrows = options.pop("within", inherited)
+    if member.get("immutable"):
+        args, kwargs = (), {}
+    call = (*args, *(member.get("args") or ())), {**(member.get("kwargs") or {}), **kwargs}
+    name, request = request_of(site, member["task"], options, lambda: call)
+    if not borrows and not site.app.conf.task_always_eager:
+        refusals.check_caps(site, name, request)
