@@ -181,6 +181,11 @@ class Client:
             )
         if "not allowed in cluster mode" in text:
             return self._cluster()
+        if "DB index is out of range" in text:
+            return ConfigError(
+                f"{where} has no such database, or is a Redis Cluster. Point allot_url at a "
+                "database that a single Redis has, such as 0."
+            )
         if isinstance(error, MasterNotFoundError):
             # Its text lists each Sentinel client's arguments.
             if "AuthenticationError" in text:

@@ -1,0 +1,3 @@
+from tests.setups.conftest import gate, rig
+
+__all__ = ["gate", "rig"]
