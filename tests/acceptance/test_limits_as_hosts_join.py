@@ -47,3 +47,25 @@ def test_a_revoke_that_no_worker_heard_still_holds(allot_cluster):
     assert kept.get(timeout=30) == "a"
     cluster.wait_until(lambda: revoked.state == "REVOKED")
     assert [run.id for run in cluster.runs()] == [kept.id]
+
+
+def test_where_workers_of_a_host_disagree_the_lowest_quota_wins(allot_cluster, gate):
+    cluster = allot_cluster(APP, {"a": {"video": 1}})
+    second = cluster.add_worker("a", {"video": 3}, name="second")
+    results = [shop.video.delay(gate) for _ in range(3)]
+    running(cluster, 1)
+
+    assert "video on a is 3 here, but 1 for w@a. The lowest wins" in second.log
+    assert shop.allot.status().waiting == 2
+    gate.open()
+    values(results)
+    assert cluster.peak("video") == 1
+
+
+def test_the_workers_own_flags_apply_to_placed_tasks(allot_cluster):
+    flags = ["--max-tasks-per-child=2", "--soft-time-limit=2"]
+    allot_cluster(APP, {"a": {}}, worker_args=flags)
+    leases = values([shop.describe.apply_async(resources={"lock": 1}) for _ in range(6)])
+
+    assert len({lease["pid"] for lease in leases}) == 3
+    assert shop.end.delay("soft").get(timeout=30) == "interrupted"

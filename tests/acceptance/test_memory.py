@@ -83,3 +83,15 @@ def test_enforcement_can_be_switched_off(cluster):
     worker = cluster.add_worker("lax", env={"SHOP_ENFORCE": "false"})
     assert eat(150, seconds=1, on_host="lax").get(timeout=30)[0] == 100 * MB
     worker.stop()
+
+
+def test_a_kill_that_the_kernel_counts_is_out_of_memory(cluster, tmp_path):
+    counter = tmp_path / "kills"
+    counter.touch()
+    worker = cluster.add_worker("tight", env={"SHOP_OOM_KILLS": str(counter)})
+    options = {"resources": {"memory": "100MB"}, "memory_up_to": "200MB", "on_host": "tight"}
+
+    with pytest.raises(OutOfMemory, match="killed by the kernel"):
+        shop.end.apply_async(["kill", str(counter)], **options).get(timeout=30)
+    assert asked(cluster) == [100, 200]
+    worker.stop()

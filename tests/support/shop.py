@@ -5,11 +5,13 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 from celery import Celery, Task, shared_task
 from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded
 
 from celery_allot import SAME_HOST, Allot, current_lease, gang, reserve
+from celery_allot.worker import detect
 
 # A cluster overrides both addresses. Nothing listens on port 1.
 app = Celery("shop", broker="redis://127.0.0.1:1/0", backend="redis://127.0.0.1:1/1")
@@ -36,6 +38,11 @@ if os.environ.get("SHOP_BEAT"):
     app.conf.beat_schedule = {
         "often": {"task": "shop.locked", "schedule": 0.1, "options": {"resources": {"db": 1}}}
     }
+# Stand-ins for what a test cannot have: a started CUDA, and the kernel's count of its kills.
+if os.environ.get("SHOP_CUDA_STARTED"):
+    sys.modules["torch.cuda"] = SimpleNamespace(is_initialized=lambda: True)
+if _kills := os.environ.get("SHOP_OOM_KILLS"):
+    detect.oom_kills = lambda: os.path.getsize(_kills)
 
 
 def _hold(gate):
@@ -49,7 +56,7 @@ def _hold(gate):
 
 
 def _holder(name, **options):
-    @app.task(name=f"shop.{name}", **options)
+    @app.task(name=f"shop.{name}", shared=False, **options)
     def hold(gate=None):
         return _hold(gate)
 
