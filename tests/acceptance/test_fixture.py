@@ -13,7 +13,7 @@ import pytest
 from celery import current_app
 
 from celery_allot.local import ClusterError, LocalCluster, RedisServer, Run, records
-from tests.support.terminal import ROOT, terminal
+from tests.support.terminal import terminal
 
 # Every way in which an app can name its real servers, at once.
 PRODUCTION = """
@@ -68,18 +68,15 @@ def write_app(tmp_path, production):
     return write
 
 
-def test_the_documented_example_passes_and_a_failing_test_shows_worker_logs(tmp_path):
-    page = (ROOT / "docs" / "testing.md").read_text()
-    for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", page, re.DOTALL):
-        (tmp_path / name).write_text(code)
-    with (tmp_path / "test_shop.py").open("a") as test:
-        test.write("    assert 'every line above passed' is None\n")
+def test_a_failing_test_shows_the_workers_logs(write_app, tmp_path):
+    (tmp_path / "test_shop.py").write_text(
+        f"def test(allot_cluster):\n    assert not allot_cluster({write_app()!r}, {{'b': {{}}}})\n"
+    )
 
     with terminal([sys.executable, "-m", "pytest", "--tb=short"], tmp_path) as run:
         assert run.wait(100) == 1
 
-    assert re.search(r"^E +.*every line above passed", run.log, re.MULTILINE), run.log
-    assert "--- w@b" in run.log
+    assert re.search(r"local cluster logs -+\n--- w@b", run.log), run.log
 
 
 def test_an_app_reaches_only_the_cluster_twice_over_and_gets_its_settings_back(

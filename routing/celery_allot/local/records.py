@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 from celery import signals
 
-from celery_allot.publish.current import current_lease
+from celery_allot import current_lease
 
 from .reaper import is_running
 
