@@ -13,7 +13,7 @@ def _kept():
 
 @pytest.fixture
 def yard(request, _kept, tmp_path_factory):
-    """The hosts a and b, at the module's LEASE. It is shared for as long as tests leave it clean."""
+    """The hosts a and b, at the module's LEASE. Tests share it while they leave it clean."""
     stack, kept = _kept
     if kept:
         yard = kept.pop()

@@ -57,13 +57,13 @@ def test_a_guard_that_is_told_to_end_lets_tasks_finish_and_is_replaced(yard):
 def test_a_guard_killed_before_it_could_tell_the_ledger_leaves_its_news_to_the_next(yard):
     result, attempt = yard.run_on("a", capped.s())
     guard, consumer = yard.guard("a"), yard.consumer("a")
-    telling = yard.proxies["a"].cut_at("outcomes")
+    telling = yard.proxy("a").cut_at("outcomes")
 
     consumer.kill()
     yard.wait_until(telling.is_set)
     guard.kill()
     yard.wait_until(lambda: not psutil.pid_exists(guard.pid))
-    yard.proxies["a"].heal()
+    yard.proxy("a").heal()
 
     with pytest.raises(LeaseLost):
         result.get(timeout=LEASE / 2)

@@ -27,13 +27,12 @@ class Yard(LocalCluster):
         self.files = folder
         self.signs = signs.Signs(folder)
         self.hosts = list(hosts)
-        self.lease = lease
-        self.proxies = {}
+        self._proxies = {}
         self._leaving = contextlib.ExitStack()
 
     def __enter__(self):
         with contextlib.ExitStack() as leaving:
-            leaving.callback(lambda: [proxy.close() for proxy in self.proxies.values()])
+            leaving.callback(lambda: [proxy.close() for proxy in self._proxies.values()])
             leaving.callback(self.close)
             self.start()
             self.revive()
@@ -43,10 +42,14 @@ class Yard(LocalCluster):
     def __exit__(self, *_):
         self._leaving.close()
 
+    def proxy(self, host):
+        """The way from a host to Redis."""
+        if host not in self._proxies:
+            self._proxies[host] = Proxy(self.redis.port)
+        return self._proxies[host]
+
     def launch(self, host, **options):
-        if host not in self.proxies:
-            self.proxies[host] = Proxy(self.redis.port)
-        options.setdefault("redis_url", self.proxies[host].url)
+        options.setdefault("redis_url", self.proxy(host).url)
         return self.add_worker(host, wait=False, **options)
 
     def revive(self):
@@ -110,9 +113,13 @@ class Yard(LocalCluster):
     def outcomes(self, result):
         return [fields["state"] for _, fields in self.signs.of_kind("outcome", result.id)]
 
+    @property
+    def client(self):
+        return self.app.allot._site.ledger.client
+
     def records(self, name):
         """One of the ledger's hashes."""
-        stored = self.app.allot._site.ledger.client.command("HGETALL", f"allot:{name}")
+        stored = self.client.command("HGETALL", f"allot:{name}")
         return dict(zip(map(bytes.decode, stored[::2]), map(unpack, stored[1::2]), strict=True))
 
     def online(self):
@@ -120,7 +127,7 @@ class Yard(LocalCluster):
 
     def leaks(self):
         """What the ledger still keeps for tasks."""
-        keys = self.app.allot._site.ledger.client.command("KEYS", "allot:*")
+        keys = self.client.command("KEYS", "allot:*")
         left = [key.decode() for key in keys if key.decode().split(":")[1] in _PER_TASK_KEYS]
         used = {name: host["used"] for name, host in self.records("hosts").items()}
         return left + [f"{name} uses {amounts}" for name, amounts in used.items() if amounts]

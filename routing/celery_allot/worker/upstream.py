@@ -19,6 +19,8 @@ from celery.worker.control import Panel
 from kombu.transport import redis as redis_transport
 from redis import exceptions
 
+_UNREADABLE = (AttributeError, KeyError, RecursionError, TypeError, ValueError)
+
 
 def after_fork(name: str, index: int | None = None) -> None:
     """What billiard does in a new process: names it, and drops inherited connection pools."""
@@ -114,7 +116,9 @@ def around_control(name: str, wrapper: Callable[..., Any]) -> None:
 
 @functools.cache
 def harden_redis_transport(on_corrupt: Callable[[Any, bytes, bytes], None]) -> None:
-    """Cures two crashes of a stock worker: on a Redis restart, and on an item that isn't JSON."""
+    """Keeps a worker alive when Redis restarts, is full or demoted, or holds a corrupt item."""
+    passing = (exceptions.OutOfMemoryError, exceptions.ReadOnlyError)
+    redis_transport.Transport.connection_errors += passing
     channel = redis_transport.Channel
     connparams, brpop_read = channel._connparams, channel._brpop_read
 
@@ -134,7 +138,7 @@ def harden_redis_transport(on_corrupt: Callable[[Any, bytes, bytes], None]) -> N
         client.parse_response = remember
         try:
             return brpop_read(self, **options)
-        except (ValueError, KeyError, TypeError, AttributeError, exceptions.DataError):
+        except (*_UNREADABLE, exceptions.DataError):
             if not (popped and popped[0]) or _is_message(self, popped[0][1]):
                 raise
             on_corrupt(self, *popped[0])
@@ -153,5 +157,5 @@ def _is_message(channel: Any, item: bytes) -> bool:
         return (
             routed and isinstance(message.delivery_tag, str) and isinstance(message.headers, dict)
         )
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except _UNREADABLE:
         return False

@@ -1,0 +1,81 @@
+"""Judges a run from what its tasks wrote, and from the states that the result backend kept."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from celery import states
+
+MAX_DELIVERIES = 3
+
+
+@dataclass
+class Verdict:
+    over_a_limit: list = field(default_factory=list)
+    lost: list = field(default_factory=list)
+    leaked: list = field(default_factory=list)
+    two_outcomes: list = field(default_factory=list)
+    run_too_often: list = field(default_factory=list)
+
+    def __str__(self):
+        return ", ".join(f"{len(v)} {k.replace('_', ' ')}" for k, v in vars(self).items())
+
+
+@dataclass(frozen=True)
+class Rules:
+    caps: dict
+    quotas: dict
+    one_per_host: frozenset
+    acks_late: frozenset
+
+    def accounts(self, attempt):
+        """(account, amount, limit) for everything that an attempt counts against."""
+        if attempt.task in self.one_per_host:
+            yield f"{attempt.task} on {attempt.host}", 1, 1
+        for label, amount in attempt.resources.items():
+            family = label.partition(":")[0] + ":*" if ":" in label else label
+            if family in self.caps:
+                yield label, amount, self.caps[family]
+            if family in self.quotas:
+                yield f"{label} on {attempt.host}", amount, self.quotas[family]
+
+
+def usage(rules, attempts):
+    """(account, amount in use, limit, attempt) at each start. An attempt counts from its start to
+    its last sign of life."""
+    changes = defaultdict(list)
+    for attempt in attempts:
+        for account, amount, limit in rules.accounts(attempt):
+            changes[account, limit] += [
+                (attempt.start, 0, amount, attempt),
+                (attempt.last_sign, 1, -amount, attempt),
+            ]
+    for (account, limit), steps in changes.items():
+        used = 0
+        for _, is_end, amount, attempt in sorted(steps, key=lambda step: step[:2]):
+            used += amount
+            if not is_end:
+                yield account, used, limit, attempt
+
+
+def judge(rules, attempts, outcomes, final_states, leaks):
+    """`outcomes` are (task id, state) as they were stored. `final_states` has every task sent."""
+    verdict = Verdict(leaked=list(leaks))
+    for account, used, limit, attempt in usage(rules, attempts):
+        if used > limit:
+            verdict.over_a_limit.append(f"{account}: {used} of {limit} at the start of {attempt}")
+
+    runs, stored = defaultdict(list), defaultdict(list)
+    for attempt in attempts:
+        runs[attempt.id].append(attempt)
+    for task_id, state in outcomes:
+        stored[task_id].append(state)
+    for task_id, state in final_states.items():
+        if state not in states.READY_STATES:
+            verdict.lost.append(f"{task_id} is {state} after {runs[task_id]}")
+        elif stored[task_id] not in ([], [state]):
+            verdict.two_outcomes.append(f"{task_id} is {state} after {stored[task_id]}")
+    for its_runs in filter(None, runs.values()):
+        allowed = MAX_DELIVERIES if its_runs[0].task in rules.acks_late else 1
+        if len(its_runs) > allowed:
+            verdict.run_too_often.append(str(its_runs))
+    return verdict

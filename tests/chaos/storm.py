@@ -1,0 +1,140 @@
+"""Sends work to three hosts in rounds, and strikes once in each round."""
+
+import contextlib
+import random
+import time
+from collections import Counter
+
+from celery import states
+
+from celery_allot import gang
+from celery_allot.local import RedisServer
+from tests.chaos import judge, works
+from tests.failures.signs import is_running
+from tests.failures.yard import Yard
+
+RULES = judge.Rules(
+    works.CAPS,
+    works.QUOTAS,
+    one_per_host=frozenset({works.crawl.name}),
+    acks_late=frozenset(name for name, task in works.app.tasks.items() if task.acks_late),
+)
+
+_HOSTS = "abc"
+_SIEGES = works.CAPS["siege"] + 1
+_SINGLES = {
+    works.locked: 8,
+    works.query: 20,
+    works.heavy: 10,
+    works.light: 25,
+    works.keyed: 20,
+    works.crawl: 10,
+    works.rigged: 3,
+}
+
+
+@contextlib.contextmanager
+def storm(folder, seed, fenced=True):
+    # What a killed Redis has written survives without fsync.
+    redis = RedisServer(["--appendfsync", "no"], persistence=True)
+    env = {"WORKS_UNFENCED": "" if fenced else "1"}
+    with Yard(folder, _HOSTS, app="tests.chaos.works:app", redis=redis, env=env) as yard:
+        yield Storm(yard, seed)
+
+
+class Storm:
+    """The seed fixes the tasks, the faults and how long they last. Timing decides the rest."""
+
+    def __init__(self, yard, seed):
+        self.yard = yard
+        self.struck = Counter()
+        self.final_states = {}
+        self._random = random.Random(seed)
+        self._sent = []
+        self._sieges = []
+        self._ailing = {}
+
+    def round(self, tasks, fault, seconds=None):
+        """`seconds` is how long the fault lasts, if it can; by default, up to two leases."""
+        draw, yard = self._random, self.yard
+        seconds, choice = seconds or draw.uniform(0.1, 1.8) * works.LEASE, draw.random()
+        self._wait(lambda: self._backlog() <= tasks and len(self._ailing) < len(_HOSTS) - 1)
+        self._lay_siege()
+        self._send(tasks)
+        time.sleep(draw.uniform(0, 0.5))
+
+        # Every other fault is aimed at a task that only a fence can stop.
+        healthy = [host for host in _HOSTS if host not in self._ailing]
+        if draw.random() < 0.5 or fault not in self.struck:
+            healthy = [host for host in healthy if host in self.besieged()] or healthy
+        host = healthy[int(choice * len(healthy))]
+        undo = fault(yard, host)
+        self.struck[fault] += 1
+        self._ailing[host] = (time.monotonic() + (seconds if undo else 0), undo)
+
+    def besieged(self):
+        attempts = self.yard.signs.attempts()
+        return {a.host for a in attempts if a.id in self._sieges and is_running(a.pid)}
+
+    def verdict(self):
+        yard = self.yard
+        self._wait(lambda: not self._ailing)
+        for task_id in self._sieges:
+            (yard.files / task_id).touch()
+        self._drain()
+        ids = self._sent + [task_id for task_id, _ in yard.signs.of_kind("sent")]
+        backend = yard.app.backend
+        stored = backend.mget([backend.get_key_for_task(task_id) for task_id in ids])
+        self.final_states = {
+            task_id: backend.decode(meta)["status"] if meta else states.PENDING
+            for task_id, meta in zip(ids, stored, strict=True)
+        }
+        attempts, now = yard.signs.attempts(), time.monotonic()
+        time.sleep(0.5)
+        running = [f"{a} still runs" for a in yard.signs.attempts() if a.last_sign > now]
+        outcomes = [(task_id, each["state"]) for task_id, each in yard.signs.of_kind("outcome")]
+        return judge.judge(RULES, attempts, outcomes, self.final_states, yard.leaks() + running)
+
+    def _drain(self):
+        """Returns when the ledger is empty, or has not shrunk for many lease periods."""
+        with contextlib.suppress(AssertionError):
+            while backlog := self._backlog():
+                self.yard.wait_until(lambda: self._backlog() < backlog, 8 * works.LEASE)
+
+    def _backlog(self):
+        return self.yard.client.command("HLEN", "allot:tasks")
+
+    def _wait(self, condition):
+        self.yard.wait_until(lambda: self._heal() or condition(), 120)
+
+    def _heal(self):
+        yard, online = self.yard, self.yard.online()
+        for host, (until, undo) in list(self._ailing.items()):
+            if time.monotonic() < until:
+                continue
+            if undo:
+                undo()
+                self._ailing[host] = (0, None)
+            elif yard.worker(host).returncode is not None:
+                assert yard.worker(host).returncode == -9, yard.worker(host).tail(80)
+                yard.launch(host)
+            elif yard.worker(host).ready and host in online:
+                del self._ailing[host]
+
+    def _lay_siege(self):
+        if len(self._sieges) == _SIEGES:
+            (self.yard.files / self._sieges.pop(0)).touch()
+        while len(self._sieges) < _SIEGES:
+            self._sieges.append(works.siege.delay().id)
+            self._sent.append(self._sieges[-1])
+
+    def _send(self, count):
+        draw = self._random
+        tasks = draw.choices(list(_SINGLES), list(_SINGLES.values()), k=count)
+        for task in tasks:
+            result = task.delay(draw.choice([0, 0.05, 0.05, 0.1]), customer=draw.randrange(4))
+            self._sent.append(result.id)
+        for strategy in ("strict_spread", "pack"):
+            members = gang([works.query.s(0.1), works.heavy.s(0.1)], strategy)
+            self._sent += [member.id for member in members.delay().results]
+        self._sent.append(works.trial.delay(0.1).id)

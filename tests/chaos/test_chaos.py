@@ -1,0 +1,62 @@
+"""Real workers under load and random faults. CHAOS_SEED picks the long run's seed."""
+
+import os
+import random
+import time
+from collections import Counter
+
+import pytest
+
+from tests.chaos import faults, judge, works
+from tests.chaos.storm import RULES, storm
+
+
+def run(folder, seed, plan, tasks_a_round):
+    began = time.monotonic()
+    with storm(folder, seed) as weather:
+        for fault in plan:
+            weather.round(tasks_a_round, fault)
+        verdict, logs = weather.verdict(), weather.yard.logs(10**6)
+    (folder / "workers.log").write_text(logs)
+    ends, attempts = Counter(weather.final_states.values()), weather.yard.signs.attempts()
+    struck = {fault.__name__: count for fault, count in weather.struck.items()}
+    print(f"\nseed {seed}, {time.monotonic() - began:.0f} s, records and logs in {folder}")
+    print(f"{len(plan)} faults: {struck}")
+    print(f"{ends.total()} tasks: {dict(ends)}")
+    print(f"{len(attempts)} attempts, {sum(not each.ended for each in attempts)} cut short")
+    print(verdict)
+
+    assert verdict == judge.Verdict()
+    assert "has crashed" not in logs
+    # A run in which nothing was hit, nothing worked or no limit was reached would prove nothing.
+    assert any(not attempt.ended for attempt in attempts)
+    assert ends["SUCCESS"] > ends.total() / 2
+    full = {
+        name.split()[0] for name, used, limit, _ in judge.usage(RULES, attempts) if used == limit
+    }
+    assert full >= {"lock", "siege", "weight", "rig", "crawl", "tenant:0"}
+
+
+@pytest.mark.chaos
+@pytest.mark.timeout(1800)
+def test_ten_thousand_tasks_survive_a_hundred_faults(tmp_path):
+    seed = int(os.environ.get("CHAOS_SEED", 1))
+    plan = random.Random(seed).choices(list(faults.WEIGHTS), list(faults.WEIGHTS.values()), k=100)
+    run(tmp_path, seed, plan, tasks_a_round=100)
+
+
+@pytest.mark.timeout(300)
+def test_a_short_run_survives_one_fault_of_each_kind(tmp_path):
+    plan = random.Random(1).sample(list(faults.WEIGHTS), len(faults.WEIGHTS))
+    run(tmp_path, 1, plan, tasks_a_round=40)
+
+
+def test_the_judge_flags_a_run_with_fencing_switched_off(tmp_path):
+    def partition_a_holder(yard, _):
+        return faults.partition(yard, min(yard.wait_until(weather.besieged)))
+
+    with storm(tmp_path, seed=1, fenced=False) as weather:
+        weather.round(10, partition_a_holder, seconds=2 * works.LEASE)
+        verdict = weather.verdict()
+
+    assert any(finding.startswith("siege: 3 of 2") for finding in verdict.over_a_limit)

@@ -1,0 +1,59 @@
+"""The judge finds each kind of fault that it is there for."""
+
+import pytest
+
+from tests.chaos.judge import Rules, Verdict, judge
+from tests.failures.signs import Attempt
+
+RULES = Rules({"db": 1, "tenant:*": 1}, {"ram": 2}, frozenset({"crawl"}), frozenset({"late"}))
+
+
+def attempt(start, end, resources=None, host="a", task="plain", task_id=None):
+    return Attempt(task_id or f"{host}{start}", start, end, 1, task, host, resources or {}, 1)
+
+
+def over(*attempts):
+    return [each.partition(" at ")[0] for each in judge(RULES, attempts, [], {}, []).over_a_limit]
+
+
+@pytest.mark.parametrize(
+    ("resources", "task", "host", "findings"),
+    [
+        ({"db": 1}, "plain", "b", ["db: 2 of 1"]),
+        ({"tenant:x": 1}, "plain", "b", ["tenant:x: 2 of 1"]),
+        ({"ram": 1.5}, "plain", "a", ["ram on a: 3.0 of 2"]),
+        ({"ram": 1.5}, "plain", "b", []),
+        ({}, "crawl", "a", ["crawl on a: 2 of 1"]),
+        ({}, "crawl", "b", []),
+    ],
+)
+def test_overlapping_attempts_are_summed_by_cap_key_and_host(resources, task, host, findings):
+    first = attempt(0, 2, resources, task=task)
+
+    assert over(first, attempt(1, 3, resources, host, task)) == findings
+    assert over(first, attempt(2.1, 3, resources, host, task)) == []
+
+
+def test_an_attempt_killed_before_its_first_pulse_still_counts():
+    assert over(attempt(0, 2, {"db": 1}), attempt(1, 1, {"db": 1})) == ["db: 2 of 1"]
+
+
+def test_a_task_with_no_outcome_is_lost():
+    verdict = judge(RULES, [], [], {"x": "PENDING", "y": "FAILURE"}, [])
+
+    assert verdict == Verdict(lost=["x is PENDING after []"])
+
+
+@pytest.mark.parametrize("stored", [["FAILURE"], ["FAILURE", "SUCCESS"], ["SUCCESS", "SUCCESS"]])
+def test_an_outcome_that_was_replaced_or_repeated_counts_as_two(stored):
+    verdict = judge(RULES, [], [("x", state) for state in stored], {"x": "SUCCESS"}, [])
+
+    assert len(verdict.two_outcomes) == 1
+
+
+@pytest.mark.parametrize(("task", "allowed"), [("plain", 1), ("late", 3)])
+def test_only_an_acks_late_task_may_run_again(task, allowed):
+    runs = [attempt(at, at, task=task, task_id="x") for at in range(allowed + 1)]
+
+    assert judge(RULES, runs[:-1], [], {}, []) == Verdict()
+    assert len(judge(RULES, runs, [], {}, []).run_too_often) == 1

@@ -1,0 +1,70 @@
+"""The app that the chaos run loads with work."""
+
+import os
+import time
+
+from celery import Celery
+
+from celery_allot import Allot, AllotError, gang, reserve
+from celery_allot.worker.board import Board
+from tests.failures import signs
+
+LEASE = 4
+CAPS = {"lock": 1, "db": 3, "siege": 2, "tenant:*": 1}
+QUOTAS = {"weight": 3, "rig": 1}
+
+# A cluster overrides both addresses. Nothing listens on port 1.
+app = Celery(
+    "works", broker="redis://127.0.0.1:1/0", backend="redis://127.0.0.1:1/1", set_as_current=False
+)
+Allot(app)
+app.conf.allot_lease_seconds = LEASE
+app.conf.allot_labels = {
+    **{label: {"total": cap} for label, cap in CAPS.items()},
+    **{label: {"per_host": quota} for label, quota in QUOTAS.items()},
+    "desk": {"per_host": 2},
+}
+
+if os.environ.get("WORKS_UNFENCED"):
+    Board.fence = lambda self: None
+
+
+def _task(name, **options):
+    return app.task(name=name, bind=True, base=signs.Witnessed, shared=False, **options)
+
+
+def _worker(name, **options):
+    @_task(name, **options)
+    def work(self, seconds, **_):
+        end = time.monotonic() + seconds
+        return signs.live(self, lambda: time.monotonic() >= end)
+
+    return work
+
+
+locked = _worker("locked", resources={"lock": 1})
+query = _worker("query", resources={"db": 1, "weight": 1}, acks_late=True)
+heavy = _worker("heavy", resources={"weight": 2})
+light = _worker("light", resources={"weight": 0.5}, acks_late=True)
+keyed = _worker("keyed", resources={"tenant:{customer}": 1})
+crawl = _worker("crawl", one_per_host=True, acks_late=True)
+rigged = _worker("rigged", resources={"rig": 1})
+
+
+@_task("siege", resources={"siege": 1})
+def siege(self):
+    """Outlasts a lease, so that only a fence can stop it before its successor starts."""
+    return signs.live(self, (signs.folder() / self.request.id).exists)
+
+
+@_task("trial", resources={"desk": 1})
+def trial(self, seconds):
+    """Runs a gang inside a reservation. Either may be lost with a host."""
+    try:
+        with reserve([{"rig": 1}] * 2):
+            members = gang([rigged.s(seconds), rigged.s(seconds)]).delay().results
+            for member in members:
+                signs.write("sent", member.id, task=rigged.name)
+            signs.live(self, lambda: all(member.ready() for member in members))
+    except AllotError as error:
+        return str(error)
