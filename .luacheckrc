@@ -1,12 +1,16 @@
 std = "lua51"
-max_line_length = 110
+max_line_length = 112
 read_globals = { "redis", "cmsgpack", "KEYS", "ARGV" }
 
--- The prelude declares these as locals, and the other files are joined to it.
-local shared = { "FORMAT", "UNIT", "SECOND", "SLOTS", "call", "pack", "unpack_one", "prefix", "args", "now", "stored" }
+-- The prelude and scripts.py declare these as locals, and the other files are joined to them.
+local shared = {
+  "FORMAT", "UNIT", "SECOND", "SLOTS", "call", "pack", "unpack_one", "prefix", "args", "now", "stored",
+  "is_loaded",
+}
 local modules = {
-  "meta", "store", "timers", "labels", "accounts", "hosts", "rates", "rooms", "lines", "placement", "holds",
-  "wakes", "grants", "pump", "tasks", "leases", "gangs", "reservations", "workers", "recovery",
+  "meta", "accounts", "gangs", "grants", "history", "holds", "hosts", "labels", "leases", "lines",
+  "placement", "plans", "pump", "rates", "recovery", "reservations", "rooms", "roster", "search", "store",
+  "strategies", "tasks", "timers", "wakes", "workers",
 }
 files["routing/celery_allot/ledger/lua"] = { read_globals = shared, globals = modules }
-files["routing/celery_allot/ledger/lua/prelude.lua"] = { ignore = { "211" } }
+files["routing/celery_allot/ledger/lua/prelude.lua"] = { ignore = { "211", "221" } }

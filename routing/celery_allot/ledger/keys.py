@@ -37,7 +37,7 @@ outbox           zset    submission -> when its ending may be taken
 corrupt          list    the last 100 items set aside from workers' queues
 history          list    ended attempts, newest first
 waiting          hash    label family -> requests in line; '' -> all of them
-counters         hash    lost, died, oom, waited_ms, and waited:<seconds> for each bucket
+counters         hash    delayed, lost, died, oom, waited_ms, and waited:<seconds> for each bucket
 """
 
 FORMAT = 1

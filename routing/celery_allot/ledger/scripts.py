@@ -3,7 +3,6 @@
 import hashlib
 from functools import cache
 from importlib.resources import files
-from importlib.resources.abc import Traversable
 from typing import NamedTuple
 
 # Only these add work, so only these are refused while Redis is out of memory. Redis refuses them
@@ -18,18 +17,28 @@ class Script(NamedTuple):
 
 @cache
 def script(name: str) -> Script:
-    folder = files(__package__) / "lua"
-    library = sorted((folder / "lib").iterdir(), key=_store_first)
     parts = [
         "#!lua" if name in _NEED_MEMORY else "#!lua flags=allow-oom",
-        (folder / "prelude.lua").read_text("utf-8"),
-        *(f"do\n{file.read_text('utf-8')}end" for file in library if file.name.endswith(".lua")),
-        (folder / f"{name}.lua").read_text("utf-8"),
+        _library(),
+        (files(__package__) / "lua" / f"{name}.lua").read_text("utf-8"),
     ]
     source = "\n".join(parts)
     return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
 
 
-def _store_first(file: Traversable) -> tuple[bool, str]:
-    """The other files open their tables as they load."""
-    return file.name != "store.lua", file.name
+@cache
+def _library() -> str:
+    folder = files(__package__) / "lua"
+    sources = {
+        file.name.removesuffix(".lua"): file.read_text("utf-8")
+        for file in (folder / "lib").iterdir()
+        if file.name.endswith(".lua")
+    }
+    modules = sorted(sources)
+    return "\n".join(
+        [
+            (folder / "prelude.lua").read_text("utf-8"),
+            *(f"local {module} = setmetatable({{}}, on_first_use)" for module in modules),
+            *(f"loaders[{module}] = function()\n{sources[module]}end" for module in modules),
+        ]
+    )

@@ -1,12 +1,14 @@
 """Every change to the ledger. Each method is one script; its Lua file describes the fields."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from celery_allot.ledger.client import Client
 from celery_allot.ledger.codec import Record, unpack, unpack_bytes
-from celery_allot.ledger.shapes import lua_pattern
+from celery_allot.ledger.shapes import STRATEGIES, lua_pattern
+from celery_allot.model.errors import ConfigError
 from celery_allot.model.labels import Quota
+from celery_allot.model.wording import show
 
 SECOND = 1_000_000
 MAX_MESSAGE_BYTES = 32 * 2**20
@@ -42,7 +44,13 @@ class Ledger:
         self.client = client
 
     def submit(self, submission: Record, message: bytes) -> Record:
+        if "gang" in submission:
+            _check_place(submission["name"], submission["gang"])
         return unpack(self.client.run("submit", submission, message)) or {}
+
+    def refusal(self, over: Mapping[str, tuple[int, int]]) -> Record | None:
+        """Why `submit` would refuse a request that its sender finds above these caps."""
+        return self._run("refusal", {"over": over}).get("refused")
 
     def join(self, offer: Record) -> Record:
         return self._run("join", offer | {"run": self._server()})
@@ -72,6 +80,17 @@ class Ledger:
         for start in range(0, len(ids), _REVOKES_A_CALL):
             some = list(ids[start : start + _REVOKES_A_CALL])
             self._run("revoke", {"ids": some, "signal": signal, "keep": int(seconds * SECOND)})
+
+    def purge(self, queues: Collection[str]) -> int:
+        """Discards the tasks now in line for these queues, with no outcome. Returns how many."""
+        call: Record = {"queues": dict.fromkeys(queues, True)}
+        count = 0
+        while True:
+            reply = self._run("purge", call)
+            count += reply.pop("count")
+            if "cursor" not in reply:
+                return count
+            call |= reply
 
     def set_limit(self, label: str, amount: Quota | None, host: str | None = None) -> None:
         pattern = lua_pattern(host) if host else None
@@ -104,6 +123,19 @@ class Ledger:
     def _server(self) -> str:
         self.client.command("PING")
         return self.client.server["run_id"]
+
+
+def _check_place(name: str, place: object) -> None:
+    """A place comes from a message's header, and a script that fails midway is not undone."""
+    match place:
+        case {"id": str(), "rank": int(rank), "size": int(size), "strategy": strategy} if (
+            type(rank) is type(size) is int and 0 <= rank < size and strategy in STRATEGIES
+        ):
+            return
+    raise ConfigError(
+        f"{name}: its message puts it in a gang as {show(place)}, which is no place in one. "
+        "Send it with gang()."
+    )
 
 
 def _delivery(

@@ -5,8 +5,8 @@
 local worker = workers.get(args.id)
 if worker and not worker.dead then
   -- A ledger that has gone back in time may list leases that ended unknown to the guard.
-  workers.retire(worker, worker.epoch == meta.epoch and args.outcomes or nil, now + worker.period)
-  workers.reap(worker.id)
+  roster.retire(worker, worker.epoch == meta.epoch and args.outcomes or nil, now + worker.period)
+  roster.reap(worker.id)
   pump.start()
 elseif not worker then
   -- A join or a report that is still on its way must not bring it back.

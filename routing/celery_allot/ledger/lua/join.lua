@@ -4,18 +4,22 @@
 --   profile                a digest of the next two
 --   knows, labels          't' .. task and 'q' .. queue names; label -> { host, total, rate, fence, size }
 --   run                    the server's run_id
--- Returns { dead }, or the ledger's identity, the host, and the caps in force.
+-- Returns { dead }, or the ledger's identity, its roster, and the host.
 
 if workers.is_dead(args.id) then return pack({ dead = true }) end
 
 meta.run = meta.run or args.run
-local worker, host = workers.register(args)
-worker.epoch = worker.epoch or meta.epoch
-pump.start()
-
-local caps = {}
-for label in pairs(args.labels) do caps[label] = labels.spec(label).declared_total end
+local worker, offered = workers.get(args.id), store.digest(ARGV[1])
+if worker and worker.offered == offered then
+  workers.renew(worker)
+else
+  local is_new = not worker
+  worker = roster.register(args)
+  worker.offered = offered
+  if is_new then worker.epoch = meta.epoch end
+  pump.start()
+end
 return store.commit({
   born = meta.born, epoch = worker.epoch, roster = meta.roster, workers = meta.workers,
-  host = host, caps = caps, profiles = call('HLEN', prefix .. 'profiles'),
+  host = hosts.get(worker.host),
 })

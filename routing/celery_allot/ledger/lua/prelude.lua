@@ -1,4 +1,5 @@
--- Opens every script. A script is this file, then each file of lib/, then one transition.
+-- Opens every script. A script is this file, then lib/, then one transition. Each file of lib/
+-- fills the module of its own name; ../scripts.py declares them.
 --
 -- KEYS[1]  the ledger's `meta` key; every other key shares its prefix (see ../keys.py)
 -- ARGV[1]  the transition's arguments, as a MessagePack map
@@ -24,8 +25,18 @@ if stored[1] and tonumber(stored[1]) ~= FORMAT then
   return redis.error_reply('ALLOTFORMAT ' .. stored[1])
 end
 local meta = stored[2] and unpack_one(stored[2])
-  or { born = now, epoch = now, seq = 0, token = 0, turn = 1, keyed = 0, rev = 0, roster = 0 }
+  or { born = now, epoch = now, seq = 0, token = 0, turn = 1, keyed = 0, rev = 0, roster = 0, parked = {} }
 
-local store, timers, labels, accounts, hosts, rates = {}, {}, {}, {}, {}, {}
-local rooms, lines, placement, holds, wakes, grants, pump = {}, {}, {}, {}, {}, {}, {}
-local tasks, leases, gangs, reservations, workers, recovery = {}, {}, {}, {}, {}, {}
+-- Redis runs a script's whole text on each call, so a module's file runs only once it is used.
+local loaders = {}
+local on_first_use = {
+  __index = function(module, name)
+    setmetatable(module, nil)
+    loaders[module]()
+    return module[name]
+  end,
+}
+
+local function is_loaded(module)
+  return next(module) ~= nil
+end

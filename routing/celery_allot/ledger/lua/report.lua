@@ -12,6 +12,10 @@ if workers.is_dead(offer.id) then return pack({ dead = true }) end
 
 meta.run = meta.run or args.run
 local known = workers.get(offer.id)
+if known and known.epoch == meta.epoch and not known.reporting and known.seq >= args.acked then
+  -- A repeat, or a call that was held up: what it lists may be out of date.
+  return pack({ born = meta.born, epoch = meta.epoch, refused = {} })
+end
 if args.born ~= meta.born then
   if meta.mourned ~= args.born then
     meta.mourned = args.born
@@ -19,10 +23,10 @@ if args.born ~= meta.born then
   end
 elseif args.epoch == meta.epoch and not (known and known.reporting) then
   -- The same server, yet behind this worker: it was a replica in between.
-  if not known or known.seq < args.acked then recovery.begin(offer.period) end
+  recovery.begin(offer.period)
 end
 
-local worker = workers.register(offer)
+local worker = roster.register(offer)
 worker.reporting = true
 local refused = {}
 for _, entry in ipairs(args.finished or {}) do recovery.replay(entry[1], entry[2], entry[3]) end

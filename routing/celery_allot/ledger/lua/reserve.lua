@@ -9,7 +9,7 @@ if tasks.get(args.sub) or tasks.is_done(args.sub) then return pack({}) end
 
 local shape = unpack_one(args.shape)
 local refused = labels.refusal(args.over) or shape.within and reservations.refusal(shape)
-if refused then return pack({ refused = refused }) end
+if refused then return store.commit({ refused = refused }) end
 
 local reservation = {
   kind = 'reservation', sub = args.sub, id = args.sub, holder = args.name, shape = args.shape,
@@ -18,7 +18,7 @@ local reservation = {
 if args.owner then
   local owner = tasks.get(args.owner[1])
   if not (owner and owner.token == args.owner[2] and owner.state == 'running') then
-    return pack({ refused = { why = 'lost' } })
+    return store.commit({ refused = { why = 'lost' } })
   end
   reservation.owner, owner.reservations = owner.sub, owner.reservations or {}
   owner.reservations[args.sub] = true

@@ -11,8 +11,9 @@
 
 if tasks.get(args.sub) or tasks.is_done(args.sub) then return pack({ repeated = true }) end
 
-local refused = labels.refusal(args.over) or args.within and reservations.refusal(unpack_one(args.within))
-if refused then return pack({ refused = refused }) end
+local refused = args.over and labels.refusal(args.over)
+  or args.within and reservations.refusal(unpack_one(args.within))
+if refused then return store.commit({ refused = refused }) end
 
 local task = {
   sub = args.sub, id = args.id, name = args.name, shape = args.shape, keep = args.keep,
@@ -20,7 +21,7 @@ local task = {
   eta = args.delay and now + args.delay, expires = args.expires and now + args.expires,
 }
 local before = args.after and tasks.get(args.after)
-if before and args.keep_place and before.seq then
+if before and args.keep_place and (before.state == 'running' or before.state == 'ending') then
   task.seq, before.seq = before.seq, task.seq
   tasks.save(before)
 end
@@ -36,5 +37,5 @@ else
   tasks.enqueue(task)
 end
 if tasks.is_revoked(task.id) then tasks.cancel(task, { why = 'revoked' }) end
-pump.start()
+if is_loaded(wakes) then pump.start() end
 return store.commit({})

@@ -23,7 +23,7 @@ local unanswered = args.acked < worker.seq and worker.claimed or {}
 worker.seq, worker.claimed = args.seq, {}
 workers.renew(worker)
 workers.set_caller(worker)
-if args.closing and not worker.closing then workers.close(worker) end
+if args.closing and not worker.closing then roster.close(worker) end
 
 local function leased(entry)
   local task = tasks.get(entry[1])
@@ -46,12 +46,12 @@ for _, entry in ipairs(args.settled or {}) do
   if task and task.state == 'ending' and (task.token or 0) == entry[2] then
     tasks.withdraw(task)
     task.ending = nil
-    if entry[3] then lines.add(task) else tasks.delete(task) end
+    if entry[3] then tasks.requeue(task) else tasks.delete(task) end
   end
 end
-timers.run()
+if meta.due and meta.due <= now then timers.run() end
 local reply = { grants = {}, endings = {}, roster = meta.roster, workers = meta.workers }
-reply.more = pump.run()
+reply.more = (is_loaded(wakes) or meta.backlog) and pump.run()
 
 local function hand_over(task)
   worker.claimed[#worker.claimed + 1] = task.sub
@@ -60,6 +60,21 @@ local function hand_over(task)
     pack(task), call('HGET', prefix .. 'messages', task.sub) or '',
     { peers = gang and gang.peers, doubt = meta.doubt and task.at < meta.doubt or nil },
   })
+end
+
+local function claim(task)
+  if tasks.is_revoked(task.id) then
+    tasks.cancel(task, { why = 'revoked' })
+    reply.more = true
+  elseif worker.closing and not task.gang then
+    -- A gang member cannot go back alone, so it runs.
+    tasks.release(task, 'unstarted')
+    reply.more = true
+  else
+    task.state, task.claimed, task.deliveries = 'running', now, (task.deliveries or 0) + 1
+    tasks.save(task)
+    hand_over(task)
+  end
 end
 
 for _, sub in ipairs(unanswered) do
@@ -73,22 +88,21 @@ local queue = prefix .. 'queue:' .. worker.id
 if not meta.recovery then
   local subs = call('LPOP', queue, CLAIMS) or {}
   reply.more = reply.more or #subs == CLAIMS
+  local granted = {}
   for _, sub in ipairs(subs) do
     local task = tasks.get(sub)
-    if not (task and task.state == 'granted' and task.worker == worker.id) then
+    if task and task.state == 'granted' and task.worker == worker.id then
+      granted[#granted + 1] = task
+    else
       call('LPUSH', prefix .. 'corrupt', string.sub(sub, 1, 4096))
       call('LTRIM', prefix .. 'corrupt', 0, 99)
       reply.corrupt = (reply.corrupt or 0) + 1
-    elseif tasks.is_revoked(task.id) then
-      tasks.cancel(task, { why = 'revoked' })
-      reply.more = true
-    else
-      task.state, task.claimed, task.deliveries = 'running', now, (task.deliveries or 0) + 1
-      tasks.save(task)
-      hand_over(task)
     end
   end
-  wakes.keep()
+  for _, task in ipairs(granted) do
+    -- Ending one member of a gang ends the others.
+    if task.state == 'granted' then claim(task) end
+  end
 end
 
 if meta.outbox and not meta.recovery and (args.endings or 0) > 0 then

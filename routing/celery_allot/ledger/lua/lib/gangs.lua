@@ -21,7 +21,7 @@ end
 
 local function condemn(member, cause)
   local ending = ending_for(member, cause)
-  tasks.record(member, ending.why)
+  history.add(member, ending.why)
   tasks.condemn(member, ending)
 end
 
@@ -46,11 +46,15 @@ local function assemble(forming, strategy)
   tasks.enqueue(gang)
 end
 
+local function takes(forming, slot, size)
+  return not forming or (forming.size == size and not forming.members[slot])
+end
+
 -- `place` is { id, rank, size, strategy }.
 function gangs.join(member, place)
   local id, slot = place.id, 'r' .. place.rank
   -- The same gang, sent again before the first was whole, forms a second one.
-  while get_forming(id) and get_forming(id).members[slot] do id = id .. '+' end
+  while not takes(get_forming(id), slot, place.size) do id = id .. '+' end
   local forming = get_forming(id) or { size = place.size, count = 0, members = {} }
   forming.members[slot], forming.count = member.sub, forming.count + 1
   member.state, member.forming, member.rank = 'forming', id, place.rank
@@ -85,6 +89,13 @@ end
 local function delete(gang)
   call('SREM', prefix .. 'groups', gang.sub)
   tasks.delete(gang)
+end
+
+-- Forgets a gang that waits, and its members, with no outcome.
+function gangs.discard(gang)
+  tasks.withdraw(gang)
+  delete(gang)
+  for _, sub in ipairs(gang.members) do tasks.delete(tasks.get(sub)) end
 end
 
 -- Stops every member. Only the first cause counts.

@@ -1,27 +1,34 @@
 -- Looks at the head of one line: grants it, ends it, or parks the line where it is blocked.
 
--- Returns the label in the way, its amount, and whether waiting for releases cannot help.
-local function cap_in_the_way(line, plan)
+-- Returns the room of the cap or rate in the way, the line's size there, and a function from order
+-- to the size that fits. The last result says that waiting for releases can help.
+local function limit_in_the_way(line, plan)
+  -- Until the first worker joins, all lines share one room, and so leave it oldest first.
+  if not labels.spec(SLOTS) then return rooms.of_cap(SLOTS, false), 0 end
   for label, starts in pairs(plan.starts) do
-    if not rates.allows(label, labels.spec(label).rate, starts) then
-      return label, plan.totals[label] or 0, true
+    if starts > rates.free(label) then
+      return rooms.of_rate(label), starts, function() return rates.free(label) end
     end
   end
-  local short
+  local short, stuck
   for label, amount in pairs(plan.totals) do
     local spec = labels.spec(label)
-    if not spec or (spec.total and amount > spec.total) then return label, amount, true end
-    if amount > labels.free(label, line.order, plan.passes) then
+    if not spec then return rooms.of_cap(label, plan.passes), amount end
+    if spec.total and amount > labels.free(label, line.order, plan.passes) then
+      stuck = amount > spec.total
       -- Staying in the room it is in saves a move.
-      if not short or line.room == rooms.of_cap(label, plan.passes) then short = label end
+      if stuck or not short or line.room == rooms.of_cap(label, plan.passes) then short = label end
+      if stuck then break end
     end
   end
-  return short, plan.totals[short], false
+  if not short then return nil end
+  local function free(order) return labels.free(short, order, plan.passes) end
+  return rooms.of_cap(short, plan.passes), plan.totals[short], free, not stuck
 end
 
 local function grant(line, plan, spots)
   local task, order = tasks.get(line.head), line.order
-  lines.remove(task, true)
+  lines.remove(task, line)
   if plan.shape.kind == 'task' then
     leases.open(task, plan.parts[1], spots[1], order)
     return
@@ -51,8 +58,8 @@ end
 -- Returns 'moved' when the head or the room has changed. Otherwise the line stays, and the result
 -- is a function from order to the size that would fit, if a smaller line of the room may fit.
 function grants.examine(line, host)
-  local plan = placement.plan(line.shape)
-  local doom = placement.doom(plan)
+  local plan = plans.make(line.shape)
+  local doom = plans.doom(plan)
   if doom then
     tasks.cancel(tasks.get(line.head), doom)
     if lines.get(line.id) then wakes.line(line) end
@@ -60,17 +67,14 @@ function grants.examine(line, host)
   end
   local was_in, near = line.room, host or workers.caller_host()
 
-  local label, amount, stuck = cap_in_the_way(line, plan)
-  if label then
-    if not stuck then holds.consider(line, plan, near) elseif line.hold then holds.drop(line) end
-    rooms.enter(line, rooms.of_cap(label, plan.passes), amount)
-    if line.room ~= was_in then return 'moved' end
-    local spec = labels.spec(label)
-    if not spec or (spec.rate and not rates.allows(label, spec.rate, 1)) then return nil end
-    return function(order) return labels.free(label, order, plan.passes) end
+  local limit, amount, free, in_time = limit_in_the_way(line, plan)
+  if limit then
+    if in_time then holds.consider(line, plan, near) elseif line.hold then holds.drop(line) end
+    rooms.enter(line, limit, amount)
+    return limit ~= was_in and 'moved' or free
   end
 
-  local room, size, indexes, sized = placement.room(plan, line)
+  local room, size, indexes, sized = plans.room(plan, line)
   local spots, unseen, too_big
   if host and room == was_in and plan.simple then
     local spot = placement.spot(host, plan, line.order, 'now')
@@ -83,7 +87,7 @@ function grants.examine(line, host)
     rooms.enter(line, room, size, indexes)
     return 'moved'
   else
-    spots, unseen = placement.find(plan, line.order, 'now', near)
+    spots, unseen = search.find(plan, line.order, 'now', near)
   end
   if spots then
     grant(line, plan, spots)

@@ -55,7 +55,7 @@ function holds.consider(line, plan, near)
   if plan.lenders or not caps_would_fit(line, plan) then return end
   if line.hold and not may_move(line.hold, near) then return end
   if near and not holds.may_take(near.hold, line.order) then near = nil end
-  local spots = placement.find(plan, line.order, 'hold', near)
+  local spots = search.find(plan, line.order, 'hold', near)
   if not spots then return end
   local needs = {}
   for i, spot in ipairs(spots) do

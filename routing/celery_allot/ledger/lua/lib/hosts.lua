@@ -131,16 +131,18 @@ end
 function hosts.set_live(name, pattern, label, quota)
   if not pattern then
     local live = get_live(name) or {}
+    if pack(live[label] or false) == pack(quota or false) then return end
     live[label] = quota
     if next(live) then put_live(name, live) else drop_live(name) end
     local host = get(name)
     if host then hosts.refresh(host) end
     return
   end
-  local entries = {}
+  local entries, was = {}, false
   for _, entry in ipairs(get_live(PATTERNS) or NONE) do
-    if entry.glob ~= name or entry.label ~= label then entries[#entries + 1] = entry end
+    if entry.glob == name and entry.label == label then was = entry.quota else table.insert(entries, entry) end
   end
+  if pack(was) == pack(quota or false) then return end
   if quota then
     entries[#entries + 1] = { glob = name, pattern = pattern, label = label, quota = quota }
   end

@@ -65,6 +65,7 @@ local function update(label, field, value)
 end
 
 function labels.set_live(label, amount)
+  if (get(label) or NONE).live == amount then return end
   update(label, 'live', amount)
   local hold = labels.usage(label).hold
   if hold then holds.cancel(hold.line) end
@@ -109,6 +110,7 @@ function labels.redeclare(declarations)
   for label, spec in pairs(merged) do
     if fingerprint(spec) ~= fingerprint((get(label) or NONE).spec) then
       update(label, 'spec', spec or nil)
+      wakes.cap(label)
       changed = true
     end
   end

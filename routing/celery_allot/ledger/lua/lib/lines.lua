@@ -1,6 +1,7 @@
 -- Requests of one shape wait in one line, and only its head is looked at. A line's order is its
 -- priority, then its head's place in time; a line with a keyed label takes turns instead.
--- Places are even and turns are odd, so no two lines have the same order.
+-- Places are even and turns are odd, so no two lines have the same order. Turns stay between the
+-- last place served and the next one given out, so that neither kind of line starves the other.
 
 local get, put, drop = store.table('lines')
 local PRIORITY_STEP = 2 ^ 48
@@ -18,6 +19,7 @@ end
 
 local function next_turn()
   meta.turn = meta.turn + 2
+  meta.seq = math.max(meta.seq, meta.turn - 1)
   return meta.turn
 end
 
@@ -46,9 +48,10 @@ end
 
 local function set_head(line, sub, seq)
   if line.hold then holds.drop(line) end
+  local earlier = line.seq and seq < line.seq
   line.head, line.seq = sub, seq
   line.order = (line.shape.priority or 0) * PRIORITY_STEP + (line.turn or seq)
-  rooms.reorder(line)
+  if line.room then rooms.reorder(line, earlier) end
   put(line.id, line)
 end
 
@@ -65,14 +68,16 @@ function lines.add(task)
   tasks.save(task)
 end
 
--- Takes a request out of its line. `served` sends a keyed line to the back of the turns.
+-- Takes a request out of its line. `served` is that line, if the request is being granted: a keyed
+-- line then goes to the back of the turns.
 function lines.remove(task, served)
-  local line = get(store.digest(task.shape))
+  local line = served or get(store.digest(task.shape))
   local key = prefix .. 'line:' .. line.id
   call('ZREM', key, task.sub)
   count(line, -1)
+  if served and not line.turn then meta.turn = math.max(meta.turn, task.seq - 1) end
   if line.head ~= task.sub then return end
-  local first = call('ZRANGE', key, 0, 0, 'WITHSCORES')
+  local first = call('ZRANGE', key, '0', '0', 'WITHSCORES')
   if first[1] then
     if served and line.turn then line.turn = next_turn() end
     set_head(line, first[1], tonumber(first[2]))

@@ -26,7 +26,7 @@ local function lent(lenders, label)
   return false
 end
 
-function placement.plan(shape)
+function plans.make(shape)
   local lenders, totals, starts, parts = lenders_of(shape.within), {}, {}, {}
   local runs = shape.kind ~= 'reservation'
   for i, bundle in ipairs(shape.bundles) do
@@ -65,7 +65,7 @@ function placement.plan(shape)
 end
 
 -- Returns where the line waits for a host: room, size, indexes, and the label that gives the size.
-function placement.room(plan, line)
+function plans.room(plan, line)
   if not plan.simple then
     return (plan.lenders and 'b' or plan.passes and 'q' or 'g') .. line.id, 0, ANY
   end
@@ -86,7 +86,7 @@ function placement.room(plan, line)
 end
 
 -- Returns why the request can never be granted, if it cannot.
-function placement.doom(plan)
+function plans.doom(plan)
   local within = plan.shape.within
   if within and not within.token and not plan.lenders then return { why = 'closed' } end
   for _, part in ipairs(plan.parts) do

@@ -17,7 +17,7 @@ end
 
 function peek.room(wake)
   if wake.done then return nil end
-  if wake.free then return rooms.first_fitting(wake.name, wake.free, wake.tried) end
+  if wake.free then return rooms.first_fitting(wake.name, wake.free) end
   return rooms.first(wake.name)
 end
 
@@ -28,10 +28,9 @@ function step.room(wake, line)
   if result == 'moved' then
     -- With no slot left, looking at the next line could only confirm it.
     local kind = string.sub(wake.name, 1, 1)
-    wake.done = host and (kind == 'h' or kind == 'i') and accounts.free(host, SLOTS) < UNIT
+    wake.done = host and host.open and (kind == 'h' or kind == 'i') and accounts.free(host, SLOTS) < UNIT
   elseif result then
-    wake.free, wake.tried = result, wake.tried or {}
-    wake.tried[line.id] = true
+    wake.free = result
   else
     wake.done = true
   end
@@ -49,7 +48,8 @@ function peek.index(wake)
   if not wake.page or (wake.at > #wake.page and #wake.page == 2 * PAGE) then
     rooms.reindex()
     wake.page, wake.at = call('ZRANGEBYSCORE', prefix .. 'index:' .. wake.name,
-      wake.cursor and '(' .. wake.cursor or '-inf', '+inf', 'WITHSCORES', 'LIMIT', 0, PAGE), 1
+      wake.cursor and '(' .. wake.cursor or '-inf', '+inf', 'WITHSCORES', 'LIMIT', '0', PAGE), 1
+    if wake.page[1] then wakes.passed(wake.host, tonumber(wake.page[#wake.page])) end
   end
   return wake.page[wake.at], tonumber(wake.page[wake.at + 1])
 end

@@ -12,8 +12,9 @@ local function arm(label, period)
   if oldest and oldest < PENDING then timers.set('r', label, oldest + period) end
 end
 
-function rates.allows(label, rate, starts)
-  return call('ZCARD', key(label)) + starts <= rate[1]
+-- How many more may start now.
+function rates.free(label)
+  return labels.spec(label).rate[1] - call('ZCARD', key(label))
 end
 
 function rates.take(task, label)

@@ -60,6 +60,7 @@ function recovery.replay(sub, token, outcome)
   local task = tasks.get(sub)
   if not task or (task.token or 0) > token then return end
   if task.token == token then
+    if task.state == 'granted' then task.claimed, task.deliveries = now, (task.deliveries or 0) + 1 end
     if leases.is_open(task) then tasks.release(task, outcome) end
   elseif tasks.FINAL[outcome] then
     detach(task)
@@ -86,6 +87,7 @@ function recovery.restore(task, message)
   if task.borrowed and task.borrowed[SLOTS] then task.needs[SLOTS] = nil end
   task.lender, task.borrowed = nil, nil
   tasks.create(task, message)
+  if task.expires then timers.set('x', task.sub, task.expires) end
   leases.charge(task)
   if task.gang then
     task.gang = nil

@@ -46,7 +46,7 @@ end
 
 -- Returns why a request that is about to be submitted could never run inside its lender.
 function reservations.refusal(shape)
-  local plan = placement.plan(shape)
+  local plan = plans.make(shape)
   if not plan.lenders then return not shape.within.token and { why = 'closed' } or nil end
   local covered = true
   for label in pairs(shape.within.token and {} or plan.totals) do
@@ -55,7 +55,7 @@ function reservations.refusal(shape)
       covered = false
     end
   end
-  if covered and placement.find(plan, 0, 'ever') then return nil end
+  if covered and search.find(plan, 0, 'ever') then return nil end
   local held = {}
   for i, lender in ipairs(plan.lenders) do held[i] = { lender.host, lender.needs } end
   return { why = 'outside', held = held }

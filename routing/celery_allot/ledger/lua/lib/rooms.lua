@@ -1,5 +1,5 @@
--- A blocked line waits in a room: that of the cap in its way, or one shared by the lines that ask
--- the same of a host apart from the amount of one label, their size. Rooms for hosts are listed in
+-- A blocked line waits in a room: that of the cap or rate in its way, or one shared by lines that
+-- ask the same of a host apart from the amount of one label, their size. Rooms for hosts are listed in
 -- indexes, so that a release finds the rooms it can help, oldest first.
 --
 -- What makes this cheap: no host fits a line in a host room, unless a wake for it is pending.
@@ -11,33 +11,52 @@ function rooms.of_cap(label, passes)
   return (passes and 'p' or 'c') .. label
 end
 
+function rooms.of_rate(label)
+  return 'r' .. label
+end
+
+-- `meta.parked` counts the lines of each kind of room, so that a release skips the empty kinds:
+-- c and p for caps, r for rates, and for hosts the first index, which is `any`, `slots` or (for all names) `@`.
+local function count(line, amount)
+  local index = line.indexes and line.indexes[1]
+  local kind = index and (string.sub(index, 1, 1) == '@' and '@' or index) or string.sub(line.room, 1, 1)
+  local sum = (meta.parked[kind] or 0) + amount
+  meta.parked[kind] = sum > 0 and sum or nil
+end
+
 function rooms.leave(line)
   if not line.room then return end
+  count(line, -1)
   call('ZREM', prefix .. 'room:' .. line.room, line.id)
   call('ZREM', prefix .. 'sizes:' .. line.room, line.id)
   stale[line.room] = line.indexes
-  line.room, line.indexes = nil, nil
+  line.room, line.size, line.indexes = nil, nil, nil
 end
 
--- Records a change of the line's order.
-function rooms.reorder(line)
+-- Records a change of the line's order. One that is `earlier` may move its room up the indexes.
+function rooms.reorder(line, earlier)
   if not line.room then return end
+  if earlier and line.indexes and wakes.may_skip(line.order) then
+    local id, order = rooms.first(line.room)
+    if id and order > line.order then wakes.revisit(line.room) end
+  end
   call('ZADD', prefix .. 'room:' .. line.room, line.order, line.id)
   stale[line.room] = line.indexes
 end
 
 function rooms.enter(line, room, size, indexes)
-  if line.room == room then return end
+  if line.room == room and line.size == size then return end
   rooms.leave(line)
-  line.room, line.indexes = room, indexes
+  line.room, line.size, line.indexes = room, size, indexes
+  count(line, 1)
   call('ZADD', prefix .. 'sizes:' .. room, size, line.id)
-  rooms.reorder(line)
+  rooms.reorder(line, true)
   lines.save(line)
 end
 
 -- Returns the id and order of the room's oldest line.
 function rooms.first(room)
-  local first = call('ZRANGE', prefix .. 'room:' .. room, 0, 0, 'WITHSCORES')
+  local first = call('ZRANGE', prefix .. 'room:' .. room, '0', '0', 'WITHSCORES')
   return first[1], tonumber(first[2])
 end
 
@@ -49,19 +68,19 @@ end
 
 -- Returns a line whose size is at most `free(order)`: the oldest among the first few, or else,
 -- to stay bounded among thousands of sizes, the largest that fits.
-function rooms.first_fitting(room, free, tried)
+function rooms.first_fitting(room, free)
   local sizes = prefix .. 'sizes:' .. room
-  if call('ZCOUNT', sizes, '-inf', free(-1)) == 0 then return nil end
+  local most = free(-1)
+  if most <= 0 or call('ZCOUNT', sizes, '-inf', most) == 0 then return nil end
   local front = call('ZRANGE', prefix .. 'room:' .. room, 0, LOOKAHEAD - 1, 'WITHSCORES')
   local ids = {}
   for i = 1, #front, 2 do ids[#ids + 1] = front[i] end
   for i, size in ipairs(call('ZMSCORE', sizes, unpack(ids))) do
     local order = tonumber(front[2 * i])
-    if not tried[ids[i]] and tonumber(size) <= free(order) then return ids[i], order end
+    if tonumber(size) <= free(order) then return ids[i], order end
   end
-  for _, id in ipairs(call('ZREVRANGEBYSCORE', sizes, free(math.huge), '-inf', 'LIMIT', 0, 4)) do
-    if not tried[id] then return id, tonumber(call('ZSCORE', prefix .. 'room:' .. room, id)) end
-  end
+  local id = call('ZREVRANGEBYSCORE', sizes, free(math.huge), '-inf', 'LIMIT', '0', '1')[1]
+  return id, id and tonumber(call('ZSCORE', prefix .. 'room:' .. room, id))
 end
 
 function rooms.reindex()

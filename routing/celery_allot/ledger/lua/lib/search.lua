@@ -62,7 +62,7 @@ local function find_many(plan, order, mode, limit)
     if a.rank ~= b.rank then return a.rank < b.rank end
     return a.host.name < b.host.name
   end)
-  local chosen = placement.arrange(plan.shape.strategy, plan.parts, spots)
+  local chosen = strategies.arrange(plan.shape.strategy, plan.parts, spots)
   if not chosen and cut then return find_many(plan, order, mode, math.huge) end
   return chosen
 end
@@ -76,7 +76,7 @@ local function find_lent(plan, order, mode, near)
     spots[#spots + 1] = spot
   end
   for _, lender in ipairs(plan.lenders) do add(hosts.get(lender.host), lender) end
-  local chosen = placement.arrange(plan.shape.strategy, plan.parts, spots)
+  local chosen = strategies.arrange(plan.shape.strategy, plan.parts, spots)
   if chosen then return chosen end
   for _, other in ipairs(plan.parts) do
     if not other.roams then return nil end
@@ -95,10 +95,10 @@ local function find_lent(plan, order, mode, near)
   -- The matching takes parts to be independent, which those that share a pool are not.
   local strategy = plan.shape.strategy == 'strict_spread' and 'apart' or plan.shape.strategy
   if strategy == 'spread' then strategy = 'thin' end
-  return placement.arrange(strategy, plan.parts, spots), count > #names
+  return strategies.arrange(strategy, plan.parts, spots), count > #names
 end
 
-function placement.find(plan, order, mode, near)
+function search.find(plan, order, mode, near)
   if plan.lenders then return find_lent(plan, order, mode, near) end
   if #plan.parts == 1 then return find_one(plan, order, mode, near) end
   return find_many(plan, order, mode, #plan.parts + SCANNED)

@@ -55,9 +55,10 @@ end
 
 -- Writes everything back, and returns `reply` packed for the caller.
 function store.commit(reply)
-  rooms.reindex()
-  hosts.reindex()
-  tasks.trim_history()
+  if is_loaded(rooms) then rooms.reindex() end
+  if is_loaded(wakes) then wakes.keep() end
+  if is_loaded(hosts) then hosts.reindex() end
+  if is_loaded(history) then history.trim() end
   for i = 1, #tables do
     local key, cache = tables[i][1], tables[i][2]
     for id in pairs(tables[i][3]) do

@@ -98,7 +98,7 @@ local function strict_pack(parts, spots)
   end
 end
 
-function placement.arrange(strategy, parts, spots)
+function strategies.arrange(strategy, parts, spots)
   if #parts == 1 then
     for _, spot in ipairs(spots) do
       if placement.fits(parts[1], spot) then return { spot } end

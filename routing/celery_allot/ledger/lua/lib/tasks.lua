@@ -7,8 +7,7 @@
 --   granted  on a worker's queue    running  claimed by that worker
 
 local get, put, drop = store.table('tasks')
-local TOMBSTONE_SECONDS = 120
-local recorded = false
+local TOMBSTONE_SECONDS = '120'
 
 -- Outcomes that the task's own process has already stored.
 tasks.FINAL = {
@@ -45,21 +44,6 @@ function tasks.delete(task)
   drop(task.sub)
 end
 
--- Adds an attempt to the timeline. `report` is what its worker measured.
-function tasks.record(task, outcome, report)
-  if meta.history == 0 or not task.name then return end
-  recorded = true
-  call('LPUSH', prefix .. 'history', pack({
-    id = task.id, name = task.name, outcome = outcome, host = task.needs and task.host,
-    needs = task.needs, at = task.at, ready = task.ready, granted = task.needs and task.granted,
-    claimed = task.claimed, ended = now, report = report, sizes = task.sizes,
-  }))
-end
-
-function tasks.trim_history()
-  if recorded then call('LTRIM', prefix .. 'history', 0, (meta.history or 10000) - 1) end
-end
-
 -- Puts a task in the outbox: only a worker can store its result and fire its errbacks.
 function tasks.condemn(task, ending)
   task.state, task.ending = 'ending', ending
@@ -83,6 +67,7 @@ function tasks.enqueue(task)
     task.state = 'delayed'
     put(task.sub, task)
     timers.set('a', task.sub, task.eta)
+    store.add('counters', 'delayed', 1)
   else
     lines.add(task)
   end
@@ -90,8 +75,17 @@ end
 
 function tasks.arrive(sub)
   local task = get(sub)
+  store.add('counters', 'delayed', -1)
   task.seq = tasks.next_seq()
   lines.add(task)
+end
+
+-- Returns a task to its place in line, unless it has expired or been revoked while it was away.
+function tasks.requeue(task)
+  local why = tasks.is_revoked(task.id) and 'revoked' or task.expires and task.expires <= now and 'expired'
+  if not why then return lines.add(task) end
+  history.add(task, why)
+  tasks.condemn(task, { why = why })
 end
 
 -- Takes a request that holds no lease out of wherever it waits.
@@ -100,6 +94,7 @@ function tasks.withdraw(task)
     lines.remove(task)
   elseif task.state == 'delayed' then
     timers.clear('a', task.sub)
+    store.add('counters', 'delayed', -1)
   elseif task.state == 'ending' then
     call('ZREM', prefix .. 'outbox', task.sub)
   end
@@ -119,7 +114,7 @@ function tasks.release(task, outcome, report)
     task.deliveries = task.deliveries - 1
   end
   if outcome ~= 'unstarted' then
-    tasks.record(task, task.stop and not tasks.FINAL[outcome] and task.stop.why or outcome, report)
+    history.add(task, task.stop and not tasks.FINAL[outcome] and task.stop.why or outcome, report)
   end
   leases.close(task, outcome ~= 'unstarted')
   if outcome == 'lost' or outcome == 'died' or outcome == 'oom' then store.add('counters', outcome, 1) end
@@ -134,10 +129,8 @@ function tasks.release(task, outcome, report)
     tasks.condemn(task, stop)
   elseif task.gang or (outcome ~= 'unstarted' and outcome ~= 'again') then
     tasks.condemn(task, ending)
-  elseif task.expires and task.expires <= now then
-    tasks.condemn(task, { why = 'expired' })
   else
-    lines.add(task)
+    tasks.requeue(task)
   end
 end
 
@@ -151,7 +144,7 @@ function tasks.cancel(task, ending)
   if state == 'member' then return gangs.fail(get(task.gang), gangs.cause(task, ending)) end
   if state == 'granted' then
     task.stop = ending
-    tasks.record(task, ending.why)
+    history.add(task, ending.why)
     tasks.release(task, 'unstarted')
   elseif state == 'running' then
     task.stop = ending
@@ -160,7 +153,7 @@ function tasks.cancel(task, ending)
     if task.gang then gangs.fail(get(task.gang), gangs.cause(task, ending)) end
   else
     tasks.withdraw(task)
-    tasks.record(task, ending.why)
+    history.add(task, ending.why)
     tasks.condemn(task, ending)
   end
 end

@@ -23,7 +23,6 @@ end
 
 -- Runs a bounded number of due timers. A handler may return how many more steps it used.
 function timers.run()
-  if not meta.due or meta.due > now then return end
   local handlers = {
     a = tasks.arrive,
     x = tasks.expire,
@@ -31,7 +30,7 @@ function timers.run()
     r = rates.refill,
     f = gangs.give_up,
     v = reservations.lapse,
-    w = workers.reap,
+    w = roster.reap,
     h = hosts.miss,
     c = recovery.check,
   }

@@ -5,9 +5,10 @@
 -- Wakes that a script has no time for are kept in Redis for the next one.
 
 local fresh, known, taken = {}, {}, 0
+local walking, furthest = {}, -1
 
 local function add(kind, name, host, cursor, rank)
-  local key = pack({ kind, name, host or false, cursor or false })
+  local key = pack(kind, name, host or false, cursor or false)
   if known[key] then return end
   known[key] = true
   fresh[#fresh + 1] = { kind = kind, name = name, host = host, cursor = cursor, key = key, rank = rank }
@@ -20,24 +21,45 @@ function wakes.line(line)
 end
 
 function wakes.cap(label)
-  add('room', rooms.of_cap(label, false))
-  add('room', rooms.of_cap(label, true))
+  if meta.parked.c then add('room', rooms.of_cap(label, false)) end
+  if meta.parked.p then add('room', rooms.of_cap(label, true)) end
+  if meta.parked.r then add('room', rooms.of_rate(label)) end
+end
+
+local function whatever_the_labels(host)
+  if meta.parked['@'] then add('index', '@' .. host.name, host.name) end
+  if meta.parked.any then add('index', 'any', host.name) end
 end
 
 -- Some labels were given back on a host. `slots_too` says that slots may have been the limit.
 function wakes.freed(host, needs, slots_too)
-  for label in pairs(needs) do
-    local spec = labels.spec(label)
-    if spec and spec.host and (slots_too or label ~= SLOTS) then add('index', label, host.name) end
+  if slots_too and needs[SLOTS] then return wakes.host(host) end
+  if meta.parked[SLOTS] then
+    for label in pairs(needs) do
+      local spec = labels.spec(label)
+      if spec and spec.host and label ~= SLOTS then add('index', label, host.name) end
+    end
   end
-  add('index', '@' .. host.name, host.name)
-  add('index', 'any', host.name)
+  whatever_the_labels(host)
 end
 
 function wakes.host(host)
-  add('index', SLOTS, host.name)
-  add('index', '@' .. host.name, host.name)
-  add('index', 'any', host.name)
+  if meta.parked[SLOTS] then add('index', SLOTS, host.name) end
+  whatever_the_labels(host)
+end
+
+-- A walk through an index goes by order, so it would miss a room that moves to where it has been.
+function wakes.passed(host, order)
+  walking[host], furthest = true, math.max(furthest, order)
+end
+
+function wakes.may_skip(order)
+  return meta.midway or order <= furthest
+end
+
+function wakes.revisit(room)
+  if meta.midway then return wakes.sweep(room) end
+  for host in pairs(walking) do add('room', room, host) end
 end
 
 -- A lender has ended: the lines that would draw on it fail, or go on without it.
@@ -67,14 +89,16 @@ function wakes.take(kept_too)
     meta.backlog = nil
     return nil
   end
-  local fields = unpack_one(key)
-  return { kind = fields[1], name = fields[2], host = fields[3] or nil, cursor = fields[4] or nil }
+  local kind, name, host, cursor = unpack_one(key)
+  return { kind = kind, name = name, host = host or nil, cursor = cursor or nil }
 end
 
 function wakes.keep()
   for i = taken + 1, #fresh do
     call('ZADD', prefix .. 'wakes', fresh[i].rank or 0, fresh[i].key)
     meta.backlog = true
+    if fresh[i].kind == 'index' and fresh[i].cursor then meta.midway = true end
   end
+  if not meta.backlog then meta.midway = nil end
   fresh, known, taken = {}, {}, 0
 end

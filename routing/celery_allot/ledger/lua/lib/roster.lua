@@ -1,0 +1,120 @@
+-- Workers joining and leaving. Those with the same tasks, queues and labels share one profile.
+
+local get, put, drop = workers.get, workers.put, workers.drop
+local get_profile, put_profile, drop_profile = store.table('profiles')
+
+local REAP_STEP = 16
+local DEAD_SECONDS = 86400
+
+local function redeclare(added)
+  local declarations = { added and get_profile(added).labels }
+  for _, id in ipairs(call('HKEYS', prefix .. 'profiles')) do
+    if get_profile(id) then declarations[#declarations + 1] = get_profile(id).labels end
+  end
+  labels.redeclare(declarations)
+end
+
+-- Returns whether that was the profile's last worker.
+local function drop_from_profile(id)
+  local profile = get_profile(id)
+  profile.workers = profile.workers - 1
+  if profile.workers > 0 then
+    put_profile(id, profile)
+    return false
+  end
+  drop_profile(id)
+  call('DEL', prefix .. 'knows:' .. id)
+  return true
+end
+
+-- Adds a worker, or updates what one offers. `offer` is described in join.lua.
+function roster.register(offer)
+  local worker, host = get(offer.id), hosts.add(offer.host)
+  if not worker then
+    worker = { id = offer.id, host = offer.host, since = now, seq = 0, claimed = {}, stops = {} }
+    host.workers[offer.id] = { leases = 0 }
+    meta.roster, meta.workers = meta.roster + 1, (meta.workers or 0) + 1
+  end
+  local previous, changed = worker.profile, false
+  for _, field in ipairs({ 'name', 'address', 'period', 'quotas', 'sizes', 'grain', 'profile' }) do
+    worker[field] = offer[field]
+  end
+  meta.period, meta.history = math.max(meta.period or 0, offer.period), offer.history
+  host.workers[offer.id].profile = offer.profile
+  worker.armed, worker.offered = nil, nil
+  workers.renew(worker)
+  if previous ~= offer.profile then
+    local profile = get_profile(offer.profile)
+    if not profile then
+      profile, changed = { workers = 0, labels = offer.labels }, true
+      for i = 1, #offer.knows, 500 do
+        call('SADD', prefix .. 'knows:' .. offer.profile,
+          unpack(offer.knows, i, math.min(i + 499, #offer.knows)))
+      end
+    end
+    profile.workers = profile.workers + 1
+    put_profile(offer.profile, profile)
+    if previous and drop_from_profile(previous) then changed = true end
+  end
+  if changed then redeclare(offer.profile) end
+  hosts.refresh(host)
+  return worker
+end
+
+-- Stops new grants. Its syncs return those that it has not claimed.
+function roster.close(worker)
+  local host = hosts.get(worker.host)
+  worker.closing, host.workers[worker.id].closing = true, true
+  hosts.refresh(host)
+end
+
+-- Takes a worker out of the cluster. `outcomes` (token -> outcome) is what its guard saw of its
+-- tasks; without it, every claimed task may have started.
+function roster.retire(worker, outcomes, gone_at)
+  local host = hosts.get(worker.host)
+  worker.dead, worker.outcomes, host.workers[worker.id] = true, outcomes, nil
+  put(worker.id, worker)
+  call('SET', prefix .. 'dead:' .. worker.id, '', 'EX', DEAD_SECONDS)
+  meta.roster, meta.workers = meta.roster + 1, meta.workers - 1
+  hosts.refresh(host)
+  if drop_from_profile(worker.profile) then redeclare() end
+  if not next(host.workers) then hosts.go_offline(host, gone_at) end
+  if meta.keeper == worker.id then
+    local heir = call('HRANDFIELD', prefix .. 'workers', 3)
+    meta.keeper, meta.kept = nil, 0
+    for _, id in ipairs(heir) do
+      if get(id) and not get(id).dead then meta.keeper = id end
+    end
+    timers.nudge()
+  end
+  if meta.workers == 0 then meta.heard, meta.period = nil, nil end
+  recovery.heard_from(worker.id)
+end
+
+-- Frees some leases of a worker that is dead or has been silent for its lease period.
+function roster.reap(id)
+  local worker = get(id)
+  if not worker.dead then
+    local silent_until = math.max(worker.heard + worker.period, meta.grace or 0)
+    if silent_until > now then return timers.set('w', id, silent_until) end
+    roster.retire(worker, nil, now)
+  end
+  local subs = call('SRANDMEMBER', prefix .. 'held:' .. id, REAP_STEP)
+  for _, sub in ipairs(subs) do
+    local task = tasks.get(sub)
+    if task and task.worker == id then
+      local outcome = task.state == 'running' and 'lost' or 'unstarted'
+      if worker.outcomes then outcome = worker.outcomes[store.digits(task.token)] or 'unstarted' end
+      tasks.release(task, outcome)
+    end
+  end
+  if #subs == REAP_STEP then
+    timers.set('w', id, now)
+  else
+    timers.clear('w', id)
+    call('DEL', prefix .. 'queue:' .. id, prefix .. 'bell:' .. id)
+    store.hush(id)
+    drop(id)
+  end
+  return #subs
+end
