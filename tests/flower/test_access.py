@@ -128,7 +128,7 @@ def test_where_flower_takes_no_changes_the_page_takes_none(
 @pytest.mark.parametrize(
     ("path", "form", "words"),
     [
-        ("/allot/set", {"label": "bd", "amount": "1"}, "Did you mean 'db'?"),
+        ("/allot/set", {"label": "bigram", "amount": "1"}, "Did you mean 'big_ram'?"),
         ("/allot/set", {"label": "db", "amount": "100%"}, "'100%', which is not an amount"),
         ("/allot/set", {"label": "db"}, "No amount was given"),
         ("/allot/set", {"label": "db", "amount": "1", "host": "a"}, "'db'"),

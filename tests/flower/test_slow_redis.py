@@ -79,3 +79,4 @@ def test_a_revoke_that_did_not_reach_the_ledger_is_not_reported_as_done(cluster,
         ledger.client().config_set("min-replicas-to-write", 0)
 
     assert answer.status == 503
+    assert Scene(ledger.url()).views.why("waits").state == "waiting"

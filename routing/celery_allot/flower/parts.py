@@ -122,7 +122,7 @@ class Arguments(Part):
 
     async def get(self) -> None:
         task_id = self.value("id")
-        headers = await self.read(lambda: self._headers(task_id))
+        headers = await self.read(lambda: self._message_headers(task_id))
         shown = []
         if "argsrepr" in headers:
             name, args, kwargs = (str(headers.get(x)) for x in ("task", "argsrepr", "kwargsrepr"))
@@ -130,7 +130,7 @@ class Arguments(Part):
             shown = [text[:_LONGEST_ARGUMENTS] for text in masked]
         self.write(_render("arguments", shown=shown))
 
-    def _headers(self, task_id: str) -> dict[str, object]:
+    def _message_headers(self, task_id: str) -> dict[str, object]:
         message = self.context.views.message(task_id)
         try:
             return open_envelope(message).headers if message else {}
