@@ -20,7 +20,7 @@ def train(folder, order, smoothing):
     return {"host": lease.host, "loss": ngrams.bits_per_character(scored)}
 
 
-@app.task
+@app.task(trail=False)
 def trial(folder, order, smoothing, workers, cpus):
     """An ordinary task: it holds nothing itself, and the gang draws on its reservation."""
     bundle = {"cpu": cpus}

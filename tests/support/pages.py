@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from celery import current_app
+from celery import _state, current_app
 
 from celery_allot.local import LocalCluster
 from tests.support.terminal import shell_env, terminal, wait_for_text
@@ -40,7 +40,9 @@ def follow(page: Path, folder: Path) -> Iterator[LocalCluster]:
             steps.append((language, code))
     app = files[0].stem
     with contextlib.ExitStack() as stack:
-        # Pages reuse names such as shop.py, and other tests have their own current app.
+        # Pages reuse names such as shop.py, and Celery gives each task to every later app.
+        finalizers = _state._on_app_finalizers
+        stack.callback(finalizers.intersection_update, set(finalizers))
         stack.callback(current_app._get_current_object().set_current)
         stack.callback(sys.modules.pop, app, None)
         reader = _Reader(stack.enter_context(LocalCluster(app, cwd=folder)), folder, stack)

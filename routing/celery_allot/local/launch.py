@@ -22,7 +22,7 @@ def _announce(sender: Any, **_: object) -> None:
     placement = getattr(sender.controller, "allot", None)
 
     def wait_and_say() -> None:
-        while placement is not None and not placement._board.state.joined:
+        while placement is not None and not placement.joined:
             time.sleep(0.01)
         # Straight to the descriptor: the app may send its logs elsewhere.
         os.write(2, f"{STARTED}\n".encode())
