@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import time
 
 from celery_allot.ledger import shapes
 from celery_allot.ledger.address import Address
@@ -35,6 +36,14 @@ def gang_shape(members, strategy="strict_spread"):
     return shapes.shape([bundle(needs) for needs in members], kind="gang", strategy=strategy)
 
 
+def until(condition, timeout=30):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"Still not true after {timeout} s."
+        time.sleep(0.01)
+    return value
+
+
 class Scene:
     """A task's id is also its submission, and a worker's id is its node name."""
 
@@ -62,13 +71,16 @@ class Scene:
         self.ledger.join(offer | {"profile": hashlib.sha1(pack([knows, labels])).hexdigest()})
         self._calls[node] = 0
 
-    def leave(self, host):
-        self.ledger.bury(f"w@{host}", {})
-        del self._calls[f"w@{host}"]
+    def leave(self, host, outcome="unstarted"):
+        """Its worker goes, and what ran there ends with `outcome`."""
+        node = f"w@{host}"
+        held = [id for id, lease in self.leases.items() if lease["worker"] == node]
+        self.ledger.bury(node, {self.leases.pop(id)["token"]: outcome for id in held})
+        del self._calls[node]
 
     def send(self, needs, id=None, name=TASK, queue="celery", on_host=None, **fields):
         id = id or f"task-{next(self._numbers)}"
-        kin = {field: fields.pop(field) for field in ("parent", "within") if field in fields}
+        kin = {x: fields.pop(x) for x in ("parent", "within", "priority") if x in fields}
         shape = pack(shapes.shape([bundle(needs, name, queue, on_host=on_host)], **kin))
         submission = {"sub": id, "id": id, "name": name, "shape": shape} | fields
         assert self.ledger.submit(submission, f"message of {id}".encode()) == {}
@@ -112,3 +124,6 @@ class Scene:
     def end(self, id, outcome="success", report=None):
         lease = self.leases.pop(id)
         self.sync(lease["worker"], releases=[[id, lease["token"], outcome, report]])
+
+    def kinds(self, id):
+        return [reason.kind for reason in self.views.why(id).reasons]

@@ -16,6 +16,7 @@ class Account:
     ids: Mapping[str, Sequence[str]] = field(default_factory=dict)
     used: Mapping[str, int] = field(default_factory=dict)
     busy: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    _known: dict[str, int] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def limit(self, label: str) -> int:
         return self.quota.get(label if label in self.quota else family(label), 0)
@@ -25,6 +26,11 @@ class Account:
 
     def free(self, label: str) -> int:
         """The largest request that fits. Of devices, the whole ones or else the largest gap."""
+        if (free := self._known.get(label)) is None:
+            free = self._known[label] = self._free(label)
+        return free
+
+    def _free(self, label: str) -> int:
         limit = self.limit(label)
         free = max(limit - self.used.get(label, 0), 0)
         if not free or not (devices := self.devices(label)):
@@ -34,7 +40,12 @@ class Account:
         return min(free, left.count(UNIT) * UNIT or max(0, *left))
 
     def fits(self, amounts: Mapping[str, int]) -> bool:
-        return all(self.free(label) >= amount for label, amount in amounts.items())
+        # A status of a large cluster spends most of its time here.
+        known = self._known
+        for label, amount in amounts.items():
+            if (known[label] if label in known else self.free(label)) < amount:
+                return False
+        return True
 
     def taking(self, amounts: Mapping[str, int], devices: bool = True) -> "Account":
         used, busy = dict(self.used), dict(self.busy)
@@ -122,6 +133,16 @@ class Cluster:
     recovery_ends: int | None = None
     app: str = "proj"
     """What follows `celery -A` in the commands that advice gives."""
+    _serving: dict[tuple[object, ...], frozenset[str]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+
+    def serving(self, task: str | None, queue: str | None) -> frozenset[str]:
+        """The names of the hosts that serve the task and the queue."""
+        if (task, queue) not in self._serving:
+            names = (host.name for host in self.hosts if self.serves(host, task, queue))
+            self._serving[task, queue] = frozenset(names)
+        return self._serving[task, queue]
 
     def serves(self, host: Host, task: str | None, queue: str | None) -> bool:
         """Whether one worker of the host has the task and consumes the queue."""

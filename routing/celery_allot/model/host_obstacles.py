@@ -1,7 +1,6 @@
 """Why hosts that are big enough do not take a request now."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 
 from celery_allot.model import phrases
 from celery_allot.model.amounts import format_amount
@@ -73,9 +72,11 @@ def _lender(plan: Plan, cluster: Cluster) -> Obstacle | None:
 class _Search:
     def __init__(self, plan: Plan, cluster: Cluster) -> None:
         self.plan, self.cluster = plan, cluster
-        self.hosts = {host.name: host for host in cluster.hosts}
-        self.wants = [Want(p.own, count, partial(self._admits, p)) for p, count in plan.groups]
+        self.wants = [Want(p.own, count, self._admitting(p)) for p, count in plan.groups]
         self.needs = f"needs {phrases.request(plan, hosts_only=True)}"
+        self.most: dict[str, int] = {}
+        for want in self.wants:
+            self.most |= {x: max(n, self.most.get(x, 0)) for x, n in want.amounts.items()}
 
     def fits(
         self,
@@ -155,28 +156,38 @@ class _Search:
         def would_fit(kept: Collection[str]) -> bool:
             return self.fits(suited, lambda host: host.account, wanting(kept))
 
-        blocking = (
-            [x for x in labels if not would_fit([x])]
-            or [x for x in labels if any(self._lacks(host.account, x) for host in suited)]
-            or [x for x in labels if any(host.account.used.get(x) for host in suited)]
-        )
         others = [label for label in labels if label != SLOTS]
         if SLOTS in labels and would_fit(others):
             # Everything that it asks for is free somewhere, so slots are what holds it back.
             wants = wanting(others)
             roomy = [h for h in suited if any(w.fits((h.name, h.account)) for w in wants)]
             yield self._short_of(SLOTS, roomy)
-            blocking = [label for label in blocking if label != SLOTS]
-        for label in blocking:
-            yield self._short_of(label, suited)
+            yield from (self._short_of(x, suited) for x in others if self._some_lack(suited, x))
+            return
+        # Those that no host has free; failing that, those that some lack, or merely use.
+        tests: tuple[Callable[[str], bool], ...] = (
+            lambda label: not would_fit([label]),
+            lambda label: self._some_lack(suited, label),
+            lambda label: any(host.account.used.get(label) for host in suited),
+        )
+        for blocks in tests:
+            found = False
+            for label in filter(blocks, labels):
+                found = True
+                yield self._short_of(label, suited)
+            if found:
+                return
 
     def _short_of(self, label: str, suited: Sequence[Host]) -> Obstacle:
-        amount, size = self._most(label), label in self.plan.sizes
+        amount, size = self.most[label], label in self.plan.sizes
         lacking = [host for host in suited if self._lacks(host.account, label)] or suited
         names = tuple(host.name for host in lacking)
         where = phrases.listing(names)
-        best = min(lacking, key=lambda host: _missing(host.account, label, amount))
-        free, missing = best.account.free(label), _missing(best.account, label, amount)
+        best = max(lacking, key=lambda host: host.account.free(label))
+        free = best.account.free(label)
+        # Use can be above a quota that was lowered, and that must end first.
+        excess = max(best.account.used.get(label, 0) - best.account.limit(label), 0)
+        missing = max(amount - free, 0) + excess
         enough = phrases.at_least(best.account.limit(label) + (missing or amount), size)
         raise_it = self._command("set", f"{label}={enough}", "--host", best.name)
         kind, gist, advice = "hosts_full", None, "Wait for a holder to end, or add a host."
@@ -217,24 +228,28 @@ class _Search:
         hosts: Sequence[Host],
         account: Callable[[Host], Account] = lambda host: host.account.empty,
     ) -> list[Host]:
-        return [h for h in hosts if any(want.fits((h.name, account(h))) for want in self.wants)]
+        names = {
+            host.name
+            for want in self.wants
+            for host in hosts
+            if want.allows(host.name) and account(host).fits(want.amounts)
+        }
+        return [host for host in hosts if host.name in names]
 
     def _labels(self) -> list[str]:
-        labels = dict.fromkeys(label for want in self.wants for label in want.amounts)
-        return sorted(labels, key=SLOTS.__eq__)
+        return sorted(self.most, key=SLOTS.__eq__)
 
-    def _most(self, label: str) -> int:
-        return max(want.amounts.get(label, 0) for want in self.wants)
+    def _some_lack(self, hosts: Sequence[Host], label: str) -> bool:
+        return any(self._lacks(host.account, label) for host in hosts)
 
     def _lacks(self, account: Account, label: str) -> bool:
-        return account.free(label) < self._most(label)
+        return account.free(label) < self.most[label]
 
-    def _admits(self, part: Part, name: str) -> bool:
-        return (
-            part.allows(name)
-            and self.cluster.serves(self.hosts[name], part.task, part.queue)
-            and self._near_lender(part, name)
-        )
+    def _admitting(self, part: Part) -> Callable[[str], bool]:
+        serving = self.cluster.serving(part.task, part.queue)
+        if part.on_host is None and not self.plan.lenders:
+            return serving.__contains__
+        return lambda name: name in serving and part.allows(name) and self._near_lender(part, name)
 
     def _near_lender(self, part: Part, name: str) -> bool:
         lenders = self.plan.lenders
@@ -245,12 +260,6 @@ class _Search:
 
 def _only(amounts: Mapping[str, int], labels: Collection[str]) -> dict[str, int]:
     return {label: amount for label, amount in amounts.items() if label in labels}
-
-
-def _missing(account: Account, label: str, amount: int) -> int:
-    """Use can be above a quota that was lowered, and that must end first."""
-    excess = max(account.used.get(label, 0) - account.limit(label), 0)
-    return max(amount - account.free(label), 0) + excess
 
 
 def _is(names: Sequence[str]) -> str:

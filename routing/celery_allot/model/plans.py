@@ -88,7 +88,8 @@ def plan(
     starts: Counter[str] = Counter()
     groups, sizes = [], set()
     for key, bundle in bundles.items():
-        needs = dict(bundle["needs"])
+        # Lua keeps no order, and the first reason must not depend on which record was read.
+        needs = dict(sorted(dict(bundle["needs"]).items()))
         borrowed = {label: amount for label, amount in needs.items() if label in lent}
         charged = {label: amount for label, amount in needs.items() if label not in lent}
         if runs and not borrowed:

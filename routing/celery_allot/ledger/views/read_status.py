@@ -16,7 +16,7 @@ from celery_allot.ledger.views.lines import (
 )
 from celery_allot.ledger.views.reader import Reader
 from celery_allot.ledger.views.snapshot import read_hosts
-from celery_allot.ledger.views.status import GroupStatus, Status, WaitGroup
+from celery_allot.ledger.views.status import SHOWN, GroupStatus, Status, WaitGroup
 from celery_allot.model import phrases
 from celery_allot.model.plans import outline
 from celery_allot.model.reasons import KINDS
@@ -29,9 +29,12 @@ _NAMES = 3
 def read_status(reader: Reader, settings: Settings) -> Status:
     hosts, waiting = read_hosts(reader, settings), usage.read_waiting_counts(reader)
     records, more_lines = scan_lines(reader, hosts)
+    subs, more_groups = reader.members(["groups"], MOST_GROUPS)
+    groups = sorted(reader.records("tasks", subs).values(), key=_held_then_oldest)
+    if more_lines:
+        records = _with_lines_of(reader, groups[:SHOWN], records)
     lines = explain_lines(reader, settings, hosts, records)
     delayed, more_delayed = scan_delayed(reader)
-    subs, more_groups = reader.members(["groups"], MOST_GROUPS)
     caps, more_labels = usage.read_caps(reader, settings, hosts, waiting)
 
     explained = sum(line.length for line in lines)
@@ -56,10 +59,16 @@ def read_status(reader: Reader, settings: Settings) -> Status:
         recovery_ends=seconds(recovery["deadline"]) if recovery else None,
         reasons=tuple(sorted(reasons, key=lambda group: -group.count)),
         caps=caps,
-        groups=_groups(reader, subs, {line.record["id"]: line for line in lines}),
+        groups=_groups(reader, groups, {line.record["id"]: line for line in lines}),
         hosts=usage.read_host_statuses(reader, hosts),
         capped=tuple(note for note, applies in notes.items() if applies),
     )
+
+
+def _with_lines_of(reader: Reader, groups: Sequence[Record], lines: list[Record]) -> list[Record]:
+    ids = (line_id(group["shape"]) for group in groups if group["state"] == "waiting")
+    found = {line["id"]: line for line in lines} | reader.records("lines", ids)
+    return sorted(found.values(), key=lambda line: line["order"])
 
 
 def _reasons(reader: Reader, lines: Sequence[Line]) -> list[WaitGroup]:
@@ -91,9 +100,8 @@ def _reasons(reader: Reader, lines: Sequence[Line]) -> list[WaitGroup]:
 
 
 def _groups(
-    reader: Reader, subs: Sequence[str], lines: Mapping[str, Line]
+    reader: Reader, records: Sequence[Record], lines: Mapping[str, Line]
 ) -> tuple[GroupStatus, ...]:
-    records = sorted(reader.records("tasks", subs).values(), key=_held_then_oldest)
     groups = []
     for record, (known_as, name) in zip(records, faces(reader, records), strict=True):
         asked = outline(unpack(record["shape"]))

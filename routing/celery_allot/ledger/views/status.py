@@ -8,7 +8,7 @@ from celery_allot.ledger.views.data import Data, Number, Use, notes, page, table
 from celery_allot.ledger.views.hosts import ONLINE, HostStatus, host_table, host_totals
 from celery_allot.model.phrases import count, duration, listing
 
-_SHOWN = 20
+SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Status(Data):
 
     def text(self, host: str | None = None) -> str:
         """Many hosts are summed, unless `host`, a name or a pattern, picks those to list."""
-        many = host is None and len(self.hosts) > _SHOWN
+        many = host is None and len(self.hosts) > SHOWN
         hosts = host_totals(self.hosts) if many else host_table(self.matching(host), self.now)
         if host is not None and not hosts:
             hosts = [f"No known host matches {host}."]
@@ -111,7 +111,7 @@ class Status(Data):
             return
         yield "Waiting"
         width = len(f"{self.reasons[0].count:,}")
-        for group in self.reasons[:_SHOWN]:
+        for group in self.reasons[:SHOWN]:
             names = f" ({', '.join(group.names)})" if group.names else ""
             yield f"  {group.count:>{width},}  {group.summary}{names}"
             margin = " " * (width + 4)
@@ -138,7 +138,7 @@ class Status(Data):
     def _groups(self) -> Iterator[str]:
         if self.groups:
             yield "Gangs and reservations"
-        for group in self.groups[:_SHOWN]:
+        for group in self.groups[:SHOWN]:
             where = f" on {listing(list(dict.fromkeys(group.hosts)))}" if group.hosts else ""
             title = " ".join(filter(None, (group.kind, group.id, group.name and f"({group.name})")))
             yield f"  {title}: {group.asks}"
@@ -152,4 +152,4 @@ def _rate(cap: CapUse) -> str:
 
 
 def _rest(length: int) -> list[str]:
-    return [f"  and {length - _SHOWN:,} more, which --json lists"] if length > _SHOWN else []
+    return [f"  and {length - SHOWN:,} more, which --json lists"] if length > SHOWN else []

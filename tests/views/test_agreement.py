@@ -1,0 +1,118 @@
+"""The views work reasons out in Python and the ledger grants in Lua. They must agree."""
+
+import json
+import os
+import random
+
+import pytest
+
+from celery_allot.ledger.shapes import STRATEGIES
+from celery_allot.ledger.views.trace import trace
+from celery_allot.model.amounts import UNIT
+from tests.support.scene import LABELS, TASK
+
+SEEDS = int(os.environ.get("VIEWS_SEEDS", 12))
+AMOUNTS = {
+    "cpu": (1, 2, 4, 6),
+    "memory": ("1GB", "5GB"),
+    "gpu": (0.4, 0.7, 1, 2),
+    "db": (1, 2),
+    "big_ram": (1, 2),
+    "tenant:x": (1,),
+    "disk:x": (1,),
+    "geocoder": (1,),
+    "one_per_host:x": (1,),
+}
+
+
+class Player:
+    def __init__(self, scene, seed):
+        self.scene, self.dice = scene, random.Random(seed)
+        self.ids, self.reservations, self.online, self.hosts = [], [], set(), iter("abcdefgh")
+
+    def needs(self):
+        labels = self.dice.sample(sorted(AMOUNTS), self.dice.randint(1, 2))
+        return {label: self.dice.choice(AMOUNTS[label]) for label in labels}
+
+    def parts(self):
+        count, dice = self.dice.randint(2, 3), self.dice
+        parts = dice.choice([[self.needs()] * count, [self.needs() for _ in range(count)]])
+        return parts, dice.choice(STRATEGIES)
+
+    def join(self):
+        if host := next(self.hosts, None):
+            dice = self.dice
+            quotas = dice.choice([{}, {"gpu": "ids:0,1", "cpu": 8}, {"slots": 2, "big_ram": 2}])
+            tasks = dice.choice([[TASK], [TASK], [TASK], ["other"]])
+            self.scene.join(host, tasks, memory="8GB", **quotas)
+            self.online.add(host)
+
+    def send(self):
+        on_host = self.dice.choice([None, None, None, "a", "[bc]"])
+        self.ids.append(self.scene.send(self.needs(), on_host=on_host))
+
+    def send_child(self):
+        if self.scene.leases:
+            parent = self.dice.choice(sorted(self.scene.leases))
+            lends = {"within": {"sub": parent, "token": self.scene.leases[parent]["token"]}}
+            kin = self.dice.choice([{}, lends])
+            self.ids.append(self.scene.send(self.needs(), parent=parent, **kin))
+
+    def borrow(self):
+        if self.reservations:
+            within = {"sub": self.dice.choice(self.reservations)}
+            self.ids.append(self.scene.send(self.needs(), within=within))
+
+    def gang(self):
+        self.ids += self.scene.send_gang(*self.parts())
+
+    def reserve(self):
+        self.ids.append(id := self.scene.reserve(*self.parts()))
+        if self.scene.views.why(id).state == "held":
+            self.reservations.append(id)
+
+    def end(self):
+        if self.scene.leases:
+            self.scene.end(self.dice.choice(sorted(self.scene.leases)))
+
+    def change(self):
+        label = self.dice.choice(["cpu", "gpu", "big_ram", "slots", "disk:*"])
+        amount = self.dice.choice([None, 0, UNIT, 3 * UNIT])
+        self.scene.ledger.set_limit(label, amount, self.dice.choice([None, "a", "*"]))
+
+    def disturb(self):
+        if self.online:
+            host = self.dice.choice(sorted(self.online))
+            if self.dice.random() < 0.7:
+                self.scene.ledger.drain(host, self.dice.random() < 0.6)
+            else:
+                self.scene.leave(host, "lost")
+                self.online.remove(host)
+
+    def step(self):
+        moves = {self.send: 8, self.end: 5, self.send_child: 2, self.borrow: 2, self.gang: 2}
+        moves |= dict.fromkeys((self.join, self.reserve, self.change, self.disturb), 1)
+        self.dice.choices(list(moves), list(moves.values()))[0]()
+        self.scene.claim()
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_whatever_the_ledger_leaves_waiting_has_a_reason(new_scene, seed):
+    scene = new_scene(labels=LABELS | {"disk:*": {"per_host": 1}, "geocoder": {"rate": "5/h"}})
+    player = Player(scene, seed)
+    player.join(), player.join()
+
+    for _ in range(60):
+        player.step()
+        status = scene.views.status()
+        for group in status.reasons:
+            assert group.kind != "ready", f"{scene.views.why(group.id)}\n\n{status}"
+
+    answers = [scene.views.why(id) for id in player.ids]
+    in_line = {task.id: task.summary for task in scene.views.waiting(limit=200).tasks}
+    assert len(in_line) == status.waiting > 0
+    assert in_line == {x.id: x.reasons[0].summary for x in answers if x.id in in_line}
+    for view in (status, scene.views.timeline(), *answers):
+        assert "None" not in str(view)
+        json.dumps(view.to_json(), allow_nan=False)
+    json.dumps(trace(scene.views.timeline()), allow_nan=False)

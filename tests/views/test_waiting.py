@@ -1,0 +1,65 @@
+import pytest
+
+from celery_allot.ledger.transitions import SECOND
+from celery_allot.model.errors import ConfigError
+
+
+def every(scene, limit=3, **options):
+    cursor, found = None, []
+    while True:
+        page = scene.views.waiting(cursor=cursor, limit=limit, **options)
+        assert len(page.tasks) <= limit
+        found += [task.id for task in page.tasks]
+        if not (cursor := page.next):
+            return found
+
+
+@pytest.fixture
+def sent(scene):
+    scene.join("a")
+    scene.run({"db": 2})
+    return {
+        "cap": [scene.send({"db": 1}) for _ in range(5)],
+        "unknown_task": [scene.send({"cpu": 1}, name="shop.Typo") for _ in range(3)],
+        "too_big": scene.send_gang([{"cpu": 1}] * 2)[:1],
+        "eta": [scene.send({"big_ram": 1}, delay=(3600 + n) * SECOND) for n in range(4)],
+    }
+
+
+@pytest.mark.parametrize("limit", [1, 3, 9, 50])
+def test_pages_give_each_waiting_request_once_in_order(scene, sent, limit):
+    assert every(scene, limit) == [id for ids in sent.values() for id in ids]
+
+
+def test_each_group_of_the_status_can_be_listed(scene, sent):
+    groups = scene.views.status().reasons
+
+    assert {group.kind: every(scene, reason=group.summary) for group in groups} == sent
+    assert {group.kind: every(scene, reason=group.kind) for group in groups} == sent
+
+
+def test_a_search_takes_an_id_or_part_of_a_name_or_label(scene, sent):
+    assert every(scene, search="typo") == sent["unknown_task"]
+    assert every(scene, search="big_r") == sent["eta"]
+    assert every(scene, search=f" {sent['cap'][3]} ") == [sent["cap"][3]]
+    assert every(scene, search=next(iter(scene.leases))) == []
+
+
+def test_one_key_among_thousands_is_on_the_first_page(scene):
+    ids = [scene.send({f"tenant:{number}.": 1}) for number in range(2500)]
+
+    for number in (0, 1234, 2499):
+        page = scene.views.waiting(search=f"tenant:{number}.")
+        assert ([task.id for task in page.tasks], page.next) == ([ids[number]], None)
+
+
+def test_a_cursor_that_was_never_given_is_refused(scene):
+    with pytest.raises(ConfigError, match="first page"):
+        scene.views.waiting(cursor="l--1-0")
+
+
+def test_a_waiting_tasks_message_can_be_read(scene):
+    id = scene.send({"db": 1})
+
+    assert scene.views.message(id) == f"message of {id}".encode()
+    assert scene.views.message("never-sent") is None
