@@ -3,6 +3,7 @@
 import celery.bin.purge
 import pytest
 from celery import Celery
+from celery.exceptions import OperationalError
 
 from celery_allot.publish import upstream
 
@@ -71,3 +72,19 @@ def test_a_hidden_setting_is_left_out_of_reports(app):
 def test_the_purge_command_has_the_options_that_are_read():
     assert upstream.purge_command() is celery.bin.purge.purge
     assert {"queues", "exclude_queues"} <= {each.name for each in upstream.purge_command().params}
+
+
+def test_a_lazy_producer_sends_and_goes_back_to_the_pool(app):
+    for _ in range(25):
+        with upstream.LazyProducer(app) as producer:
+            app.send_task("name", queue="lazy", producer=producer)
+
+    with app.connection_for_read() as connection:
+        assert connection.default_channel.queue_purge("lazy") == 25
+
+
+def test_a_lazy_producer_raises_what_a_real_one_does():
+    app = Celery(broker="redis://127.0.0.1:1/0", set_as_current=False)
+    app.conf.broker_transport_options = {"max_retries": 0}
+    with app, upstream.LazyProducer(app) as producer, pytest.raises(OperationalError):
+        app.send_task("name", producer=producer, retry=False)

@@ -20,6 +20,8 @@ from celery_allot.publish.submit import abandon_gang, submit
 logger = logging.getLogger("celery_allot")
 
 _FRESH = 0.25
+_BEFORE_PRODUCER = 5
+"""Parameters of `send_task`, after the name."""
 _PUBLISH_ONLY = ("retry", "retry_policy", "declare", "timeout", "confirm_timeout", "expiration")
 
 
@@ -54,14 +56,18 @@ class Sender:
         """Fails early when Redis is away: a result backend would first retry for a long time."""
         site = self._site
         labelled = declared_options(site, name) or not header.SEND_OPTIONS.isdisjoint(options)
-        if labelled and upstream.worker_task() is None and name in site.app.tasks:
-            client = site.ledger.client
-            if time.monotonic() - client.answered > _FRESH:
-                try:
-                    client.command("PING")
-                except LedgerUnavailable as error:
-                    raise BrokerUnavailable(str(error)) from None
-        return self._send_task(name, *args, **options)
+        if not labelled or upstream.worker_task() is not None or name not in site.app.tasks:
+            return self._send_task(name, *args, **options)
+        client = site.ledger.client
+        if time.monotonic() - client.answered > _FRESH:
+            try:
+                client.command("PING")
+            except LedgerUnavailable as error:
+                raise BrokerUnavailable(str(error)) from None
+        if options.get("producer") or len(args) > _BEFORE_PRODUCER:
+            return self._send_task(name, *args, **options)
+        with upstream.LazyProducer(site.app) as options["producer"]:
+            return self._send_task(name, *args, **options)
 
     def send_message(self, producer: Any, name: str, message: Any, **options: Any) -> Any:
         site = self._site

@@ -75,8 +75,11 @@ def submit(
         submission["over"] = over
     if "within" in shape:
         submission["within"] = packed
-    if not place or shape["kind"] == "gang":
-        _patiently(lambda: refusals.check_hosts(site, who, shape) if not over else None)
+    whole_request = not place or shape["kind"] == "gang"
+    if whole_request and not over and site.cache.get(("passed", name)) is not shape:
+        _patiently(lambda: refusals.check_hosts(site, who, shape))
+        if site.settings.when_unfit == "wait":
+            site.cache["passed", name] = shape
 
     reply = _patiently(lambda: site.ledger.submit(submission, message))
     if "refused" in reply:

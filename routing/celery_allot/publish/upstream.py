@@ -4,11 +4,13 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 from celery import _state
 from celery.app import utils
 from celery.app.task import Context
+
+from celery_allot.model.errors import AllotError
 
 Sender = Callable[..., Any]
 
@@ -17,6 +19,52 @@ def stock_sender(app: Any) -> Sender:
     """`app.amqp.send_task_message` as Celery makes it. This reads the app's settings."""
     sender: Sender = app.amqp._create_task_sender()
     return sender
+
+
+class LazyProducer:
+    """Takes a producer from the pool only if the broker is used: most parked calls need none."""
+
+    def __init__(self, app: Any) -> None:
+        self._app = app
+        self._real: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *how: object) -> None:
+        if self._real is not None:
+            self._real.__exit__(*how)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.real(), name)
+
+    def real(self) -> Any:
+        if self._real is None:
+            self._real = self._app.producer_or_acquire().__enter__()
+        return self._real
+
+    @property
+    def connection(self) -> Any:
+        return _LazyConnection(self) if self._real is None else self._real.connection
+
+
+class _LazyConnection:
+    def __init__(self, producer: LazyProducer) -> None:
+        self._producer = producer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._producer.real().connection, name)
+
+    def _reraise_as_library_errors(self) -> Self:
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, AllotError):
+            with self._producer.real().connection._reraise_as_library_errors():
+                raise error
 
 
 def hide_setting(name: str) -> None:
