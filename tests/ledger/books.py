@@ -1,0 +1,191 @@
+"""Everything that the ledger stores, read in one step, and the rules that must hold within it."""
+
+import hashlib
+from collections import Counter, defaultdict
+from functools import lru_cache
+
+from celery_allot.ledger.codec import unpack
+from celery_allot.model.amounts import UNIT
+from celery_allot.model.labels import family
+
+PREFIX = "allot:"
+_READ_ALL = """
+local all = {}
+for _, key in ipairs(redis.call('KEYS', '*')) do
+  local kind, value = redis.call('TYPE', key).ok, {}
+  if kind == 'hash' or kind == 'zset' then
+    local flat = kind == 'hash' and redis.call('HGETALL', key)
+      or redis.call('ZRANGE', key, 0, -1, 'WITHSCORES')
+    for i = 1, #flat, 2 do
+      value[flat[i]] = kind == 'hash' and flat[i + 1] or tonumber(flat[i + 1])
+    end
+  elseif kind == 'set' then
+    value = redis.call('SMEMBERS', key)
+    table.sort(value)
+  elseif key == 'allot:history' then
+    value = redis.call('LLEN', key)
+  elseif kind == 'list' then
+    value = redis.call('LRANGE', key, 0, -1)
+  end
+  all[key] = { value, redis.call('PTTL', key) > 0 }
+end
+return cmsgpack.pack(all)
+"""
+_LASTING = ("meta", "labels", "hosts", "names", "quotas", "drained", "history", "counters")
+_record = lru_cache(2000)(unpack)
+
+
+class Books:
+    def __init__(self, redis, now):
+        self.now = now
+        found = dict(unpack(redis.eval(_READ_ALL, 0)))
+        assert all(key.startswith(PREFIX) for key in found)
+        self.keys = {key.removeprefix(PREFIX): value for key, (value, _) in found.items()}
+        self.expiring = {key.removeprefix(PREFIX) for key, (_, ttl) in found.items() if ttl}
+        self.meta = unpack(self.keys["meta"]["state"]) if "meta" in self.keys else {}
+        self.tasks, self.lines = self.records("tasks"), self.records("lines")
+        self.hosts, self.workers = self.records("hosts"), self.records("workers")
+        self.usage = self.records("usage")
+        self.leases = {sub: task for sub, task in self.tasks.items() if "needs" in task}
+
+    def records(self, name):
+        return {field: _record(packed) for field, packed in self.keys.get(name, {}).items()}
+
+    def under(self, stem):
+        return {k.removeprefix(stem): v for k, v in self.keys.items() if k.startswith(stem)}
+
+    def in_state(self, *states):
+        return {sub: task for sub, task in self.tasks.items() if task["state"] in states}
+
+    def timers(self, kind):
+        return {name[1:] for name in self.keys.get("timers", ()) if name[0] == kind}
+
+    def differs_from(self, other):
+        """Whether more than the workers' own records and the clocks differ."""
+        names = (self.keys.keys() | other.keys.keys()) - {"meta", "workers"}
+        flags = ("backlog", "recovery", "outbox", "due")
+        return any(self.keys.get(name) != other.keys.get(name) for name in names) or any(
+            self.meta.get(flag) != other.meta.get(flag) for flag in flags
+        )
+
+    def substance(self):
+        """All but the times at which workers were last heard, and how long things are kept."""
+        clocks = ("heard", "kept", "keeper", "armed", "due", "revokes", "grace")
+        keys = {k: v for k, v in self.keys.items() if k not in self.expiring}
+        for name in ("tasks", "lines", "hosts", "usage", "labels", "quotas", "profiles", "forming"):
+            keys[name] = self.records(name)
+        keys["timers"] = set(keys.get("timers", ()))
+        keys["meta"], *keys["workers"] = (
+            {field: value for field, value in record.items() if field not in clocks}
+            for record in (self.meta, *(self.workers[id] for id in sorted(self.workers)))
+        )
+        return keys
+
+    def leftovers(self):
+        """Keys that a ledger with no task and no worker should not have."""
+        return {key for key in self.keys if key not in (*_LASTING, "timers", *self.expiring)}
+
+    def check(self):
+        self._usage_is_the_sum_of_the_leases()
+        self._each_task_is_where_its_state_says()
+        self._each_line_can_be_found()
+        self._each_hold_back_has_its_line()
+
+    def _usage_is_the_sum_of_the_leases(self):
+        total, used, busy = Counter(), defaultdict(Counter), defaultdict(Counter)
+        for lease in self.leases.values():
+            for label, amount in dict(lease["needs"]).items():
+                borrowed = label in lease.get("borrowed", ())
+                account = ("lender", lease["lender"]) if borrowed else ("host", lease["host"])
+                total[label] += 0 if borrowed else amount
+                used[account][label] += amount
+                for id in lease.get("devices", {}).get(label, ()):
+                    busy[account][label, id] += min(amount, UNIT)
+        assert Counter({label: x["used"] for label, x in self.usage.items()}) == total
+        accounts = {("host", name): host for name, host in self.hosts.items()}
+        accounts |= {("lender", s): x["pool"] for s, x in self.leases.items() if "pool" in x}
+        assert used.keys() <= accounts.keys()
+        for name, account in accounts.items():
+            assert dict(account["used"]) == used[name], name
+            shares = dict(account["busy"]).items()
+            assert {(x, id): n for x, ids in shares for id, n in ids.items()} == busy[name], name
+        for sub, lender in self.leases.items():
+            children = {s for s, x in self.leases.items() if x.get("lender") == sub}
+            assert set(lender.get("children", ())) == children
+
+    def _each_task_is_where_its_state_says(self):
+        def members(stem):
+            return sorted((name, sub) for name, subs in self.under(stem).items() for sub in subs)
+
+        def placed(records, where):
+            return sorted((where(record), sub) for sub, record in records.items())
+
+        waiting, leased = self.in_state("waiting"), self.in_state("granted", "running")
+        assert members("line:") == placed(waiting, line_of)
+        assert members("queue:") == placed(self.in_state("granted"), lambda task: task["worker"])
+        assert members("held:") == placed(self.leases, lambda x: x.get("worker", "@" + x["host"]))
+        bundles = {sub for sub, task in self.tasks.items() if task.get("kind") == "bundle"}
+        assert self.leases.keys() == leased.keys() | bundles
+        assert set(self.keys.get("outbox", ())) == self.in_state("ending").keys()
+        assert "outbox" not in self.keys or self.meta["outbox"]
+        assert self.timers("a") == self.in_state("delayed").keys()
+        assert int(self.keys.get("counters", {}).get("delayed", 0)) == len(self.timers("a"))
+        assert int(self.keys.get("waiting", {}).get("", 0)) == len(waiting)
+        assert self.timers("w") == self.workers.keys()
+        assert self.meta.get("due", self.now) <= min(
+            self.keys.get("timers", {}).values(), default=float("inf")
+        )
+        named = {sub for sub, task in self.tasks.items() if "name" in task}
+        assert set(self.keys.get("messages", ())) == named
+        assert set(self.keys.get("ids", {}).values()) <= self.tasks.keys()
+        assert set(self.keys.get("groups", ())) == self.tasks.keys() - named - bundles
+        forming = self.records("forming")
+        for sub, task in self.tasks.items():
+            if task["state"] == "member":
+                assert self.tasks[task["gang"]]["state"] in ("waiting", "delayed")
+            elif task["state"] == "forming":
+                assert sub in forming[task["forming"]]["members"].values()
+            elif task["state"] == "after":
+                assert any(sub in lease.get("successors", ()) for lease in leased.values())
+            elif task["state"] == "held" and task["kind"] == "gang":
+                assert task["live"] == sum(x.get("gang") == sub for x in leased.values()) > 0
+            elif task.get("kind") == "bundle":
+                assert sub in self.tasks[task["reservation"]]["members"]
+            if "expires" in task and task["state"] not in ("running", "ending"):
+                assert sub in self.timers("x"), f"{sub} would never expire"
+        for host in self.hosts.values():
+            for id, seat in dict(host["workers"]).items():
+                assert seat["leases"] == sum(x["worker"] == id for x in leased.values())
+
+    def _each_line_can_be_found(self):
+        queues, rooms, indexes = self.under("line:"), defaultdict(dict), defaultdict(dict)
+        assert queues.keys() == self.lines.keys()
+        assert len({line["order"] for line in self.lines.values()}) == len(self.lines)
+        for id, line in sorted(self.lines.items(), key=lambda entry: -entry[1]["order"]):
+            assert line["head"] == min(queues[id], key=queues[id].get)
+            assert "room" in line or self.meta.get("backlog"), "nothing would wake this line"
+            if "room" in line:
+                rooms[line["room"]][id] = line["order"]
+                for index in line.get("indexes", ()):
+                    indexes[index][line["room"]] = line["order"]
+        assert self.under("room:") == rooms
+        assert self.under("index:") == indexes
+        assert self.under("sizes:").keys() == rooms.keys()
+        assert "wakes" not in self.keys or self.meta["backlog"]
+        families = Counter()
+        for id, line in self.lines.items():
+            for label in {family(x) for part in line["shape"]["bundles"] for x in part["needs"]}:
+                families[label] += len(queues[id])
+        assert {x: int(n) for x, n in self.keys.get("waiting", {}).items() if x} == families
+
+    def _each_hold_back_has_its_line(self):
+        holds = {id: line["hold"] for id, line in self.lines.items() if "hold" in line}
+        for field, records in (("hosts", self.hosts), ("caps", self.usage)):
+            found = {name: record["hold"] for name, record in records.items() if "hold" in record}
+            wanted = {name: id for id, hold in holds.items() for name in hold[field]}
+            assert {name: hold["line"] for name, hold in found.items()} == wanted
+            assert all(x["order"] == self.lines[x["line"]]["order"] for x in found.values())
+
+
+def line_of(task):
+    return hashlib.sha1(task["shape"].encode("utf-8", "surrogateescape")).hexdigest()[:20]

@@ -1,0 +1,185 @@
+"""Judges grants and waits by brute force, from the limits that the test itself has set.
+
+Of the ledger it takes only the leases, the waiting requests, the hold-backs and who is alive.
+"""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from fnmatch import fnmatchcase
+
+from celery_allot.ledger.codec import unpack
+from celery_allot.model.amounts import UNIT
+from celery_allot.model.labels import family
+from tests.ledger.rig import LABELS
+
+
+def _amount(quota):
+    return len(quota) * UNIT if isinstance(quota, list) else quota
+
+
+def _is_host_bound(label):
+    return LABELS[family(label)].get("host", False)
+
+
+class Oracle:
+    def __init__(self, rig, books):
+        self.rig, self.books = rig, books
+        alive = [id for id in sorted(books.workers) if not books.workers[id].get("dead")]
+        self.offers = [rig.offers[id] for id in alive]
+        self.open = [rig.offers[id] for id in alive if not books.workers[id].get("closing")]
+        self.hosts = sorted({offer["host"] for offer in self.open})
+        # An account is a host's name, a lender's submission, or None for the caps.
+        self.used, self.busy = defaultdict(Counter), defaultdict(Counter)
+        for lease in books.leases.values():
+            for label, amount in dict(lease["needs"]).items():
+                borrowed = label in lease.get("borrowed", ())
+                account = lease["lender"] if borrowed else lease["host"]
+                self.used[account][label] += amount
+                self.used[None][label] += 0 if borrowed else amount
+                for id in lease.get("devices", {}).get(label, ()):
+                    self.busy[account][label, id] += min(amount, UNIT)
+
+    def cap(self, label):
+        for name in (label, family(label)):
+            if name in self.rig.caps:
+                return self.rig.caps[name]
+        totals = (offer["labels"][family(label)]["total"] for offer in self.offers)
+        return min((total for total in totals if total is not None), default=math.inf)
+
+    def quota(self, account, label):
+        """The amount, and the ids if it has any."""
+        if lender := self.books.leases.get(account):
+            needs = {"slots": UNIT} | dict(lender["needs"])
+            return needs.get(label, 0), lender.get("devices", {}).get(label)
+        here = [offer["quotas"] for offer in self.offers if offer["host"] == account]
+        given = [quotas[family(label)] for quotas in here if family(label) in quotas]
+        quota, live = min(given, key=_amount, default=0), self.rig.live_quotas(account).get(label)
+        if live is not None:
+            cuts_ids = isinstance(quota, list) and not isinstance(live, list)
+            quota = quota[: live // UNIT] if cuts_ids else live
+        return _amount(quota), quota if isinstance(quota, list) else None
+
+    def check_grant(self, lease):
+        """No limit is exceeded by a lease that the last script granted."""
+        bundle = unpack(lease["shape"])["bundles"][0] if "shape" in lease else {}
+        lender = self.books.leases.get(lease.get("lender"))
+        assert self._may_run(bundle, lease["host"], lender)
+        if bundle:
+            assert lease["needs"].items() >= dict(bundle["needs"]).items()
+            assert self._knows(self.rig.offers[lease["worker"]], bundle)
+        for label, amount in dict(lease["needs"]).items():
+            borrowed = label in lease.get("borrowed", ())
+            assert borrowed or self.used[None][label] <= self.cap(label), f"over the cap of {label}"
+            if borrowed or _is_host_bound(label):
+                account = lease["lender"] if borrowed else lease["host"]
+                quota, ids = self.quota(account, label)
+                assert self.used[account][label] <= quota, f"over the quota of {label}"
+                held = lease.get("devices", {}).get(label, [])
+                assert len(held) == (math.ceil(amount / UNIT) if ids else 0)
+                assert all(id in ids and self.busy[account][label, id] <= UNIT for id in held)
+
+    def check_hold_backs(self):
+        """A request holds back no more than it needs, and only where it could fit."""
+        for line in (line for line in self.books.lines.values() if "hold" in line):
+            needs, held = Counter(), Counter()
+            for bundle in line["shape"]["bundles"]:
+                needs.update(dict(bundle["needs"]) | ({"slots": UNIT} if "name" in bundle else {}))
+            for host in line["hold"]["hosts"]:
+                assert host in self.hosts
+                for label, amount in dict(self.books.hosts[host]["hold"]["needs"]).items():
+                    assert amount <= self.quota(host, label)[0]
+                    held[label] += amount
+            assert held <= needs
+            for label in line["hold"]["caps"]:
+                assert self.books.usage[label]["hold"]["amount"] == needs[label] <= self.cap(label)
+
+    def could_run(self, line, running_since):
+        """Returns where the line's head could go now, if anywhere.
+
+        `running_since` holds the tasks that have been running for as long as they have had a lease.
+        """
+        shape, lenders = line["shape"], self._lenders(line["shape"])
+        passes = bool(lenders) or shape.get("parent") in running_since
+        order = -1 if passes else line["order"]
+        lent = {label for lender in lenders for label in lender["needs"]}
+        parts, totals, starts = [], Counter(), Counter()
+        for bundle in shape["bundles"]:
+            needs = dict(bundle["needs"])
+            borrowed = {label: needs[label] for label in needs.keys() & lent}
+            own = {label: needs[label] for label in needs.keys() - lent}
+            if "name" in bundle:
+                starts.update(label for label in needs if "rate" in LABELS[family(label)])
+                if not borrowed:
+                    (borrowed if lenders else own)["slots"] = UNIT
+            totals.update(own)
+            parts.append((bundle, own, borrowed))
+        for label, count in starts.items():
+            if len(self.books.keys.get(f"rate:{label}", ())) + count > LABELS[label]["rate"][0]:
+                return None
+        for label, amount in totals.items():
+            hold = self.books.usage.get(label, {}).get("hold")
+            kept = hold["amount"] if hold and hold["order"] < order else 0
+            if self.used[None][label] + kept + amount > self.cap(label):
+                return None
+        roams = not any(_is_host_bound(x) and x != "slots" for part in parts for x in part[2])
+        places = [
+            (host, lender)
+            for lender in lenders or [None]
+            for host in self.hosts
+            if lender is None or roams or host == lender["host"]
+        ]
+        options = [
+            [place for place in places if self._may_run(part[0], *place)] for part in parts
+        ]
+        for choice in itertools.product(*options):
+            hosts = [host for host, _ in choice]
+            spread = {"strict_spread": len(hosts), "strict_pack": 1}.get(shape.get("strategy"))
+            if spread in (None, len(set(hosts))) and self._fit(parts, choice, order):
+                return hosts
+        return None
+
+    def _lenders(self, shape):
+        within = shape.get("within", {})
+        lender = self.books.tasks.get(within.get("sub"), {})
+        if "token" in within:
+            lends = lender.get("token") == within["token"] and lender["state"] == "running"
+            return [lender] if lends else []
+        return [self.books.tasks[sub] for sub in lender.get("members", ())]
+
+    def _knows(self, offer, bundle):
+        return {f"t{bundle['name']}", f"q{bundle['queue']}"} <= set(offer["knows"])
+
+    def _may_run(self, bundle, host, lender):
+        here = [offer for offer in self.open if offer["host"] == host]
+        return (
+            fnmatchcase(host, bundle.get("on_host", "*"))
+            and (host not in self.rig.drained or (lender is not None and lender["host"] == host))
+            and any("name" not in bundle or self._knows(offer, bundle) for offer in here)
+        )
+
+    def _fit(self, parts, choice, order):
+        asked = defaultdict(list)
+        for (_, own, borrowed), (host, lender) in zip(parts, choice, strict=True):
+            for label in filter(_is_host_bound, own):
+                asked[host, label].append(own[label])
+            for label, amount in borrowed.items():
+                asked[lender["sub"], label].append(amount)
+        return all(self._has_room(*where, amounts, order) for where, amounts in asked.items())
+
+    def _has_room(self, account, label, amounts, order):
+        quota, ids = self.quota(account, label)
+        hold = self.books.hosts.get(account, {}).get("hold")
+        kept = dict(hold["needs"]).get(label, 0) if hold and hold["order"] < order else 0
+        if self.used[account][label] + kept + sum(amounts) > quota:
+            return False
+        if ids is None:
+            return True
+        pieces = [min(x, UNIT) for x in amounts for _ in range(math.ceil(x / UNIT))]
+        for seats in itertools.product(ids, repeat=len(pieces)):
+            load = {id: self.busy[account][label, id] for id in seats}
+            for id, piece in zip(seats, pieces, strict=True):
+                load[id] += piece
+            if max(load.values()) <= UNIT:
+                return True
+        return False
