@@ -1,6 +1,7 @@
 """Sends work to three hosts in rounds, and strikes once in each round."""
 
 import contextlib
+import pprint
 import random
 import time
 from collections import Counter
@@ -82,6 +83,7 @@ class Storm:
         for task_id in self._sieges:
             (yard.files / task_id).touch()
         self._drain()
+        self._keep_evidence()
         ids = self._sent + [task_id for task_id, _ in yard.signs.of_kind("sent")]
         backend = yard.app.backend
         stored = backend.mget([backend.get_key_for_task(task_id) for task_id in ids])
@@ -105,7 +107,21 @@ class Storm:
         return self.yard.client.command("HLEN", "allot:tasks")
 
     def _wait(self, condition):
-        self.yard.wait_until(lambda: self._heal() or condition(), 120)
+        try:
+            self.yard.wait_until(lambda: self._heal() or condition(), 120)
+        except AssertionError:
+            self._keep_evidence()
+            raise
+
+    def _keep_evidence(self):
+        yard = self.yard
+        books = {
+            name: yard.records(name) for name in ("tasks", "lines", "usage", "hosts", "workers")
+        }
+        (yard.files / "ledger.txt").write_text(
+            f"{yard.app.allot.status()}\n{pprint.pformat(books)}"
+        )
+        (yard.files / "workers.log").write_text(yard.logs(10**6))
 
     def _heal(self):
         yard, online = self.yard, self.yard.online()

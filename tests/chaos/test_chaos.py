@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import time
 from collections import Counter
 
@@ -16,8 +17,7 @@ def run(folder, seed, plan, tasks_a_round):
     with storm(folder, seed) as weather:
         for fault in plan:
             weather.round(tasks_a_round, fault)
-        verdict, logs = weather.verdict(), weather.yard.logs(10**6)
-    (folder / "workers.log").write_text(logs)
+        verdict = weather.verdict()
     ends, attempts = Counter(weather.final_states.values()), weather.yard.signs.attempts()
     struck = {fault.__name__: count for fault, count in weather.struck.items()}
     print(f"\nseed {seed}, {time.monotonic() - began:.0f} s, records and logs in {folder}")
@@ -27,13 +27,13 @@ def run(folder, seed, plan, tasks_a_round):
     print(verdict)
 
     assert verdict == judge.Verdict()
-    assert "has crashed" not in logs
+    logs = (folder / "workers.log").read_text()
+    assert not re.findall(".*(?:has crashed|answered with an error|Unrecoverable).*", logs)
     # A run in which nothing was hit, nothing worked or no limit was reached would prove nothing.
     assert any(not attempt.ended for attempt in attempts)
     assert ends["SUCCESS"] > ends.total() / 2
-    full = {
-        name.split()[0] for name, used, limit, _ in judge.usage(RULES, attempts) if used == limit
-    }
+    usage = judge.usage(RULES, attempts)
+    full = {account.split()[0] for account, used, limit, _ in usage if used == limit}
     assert full >= {"lock", "siege", "weight", "rig", "crawl", "tenant:0"}
 
 
@@ -59,4 +59,5 @@ def test_the_judge_flags_a_run_with_fencing_switched_off(tmp_path):
         weather.round(10, partition_a_holder, seconds=2 * works.LEASE)
         verdict = weather.verdict()
 
-    assert any(finding.startswith("siege: 3 of 2") for finding in verdict.over_a_limit)
+    assert any(finding.startswith("siege: 3 of 2") for finding in verdict.over_a_limit), verdict
+    assert verdict == judge.Verdict(over_a_limit=verdict.over_a_limit)

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 import billiard.process
-import billiard.util
 from celery import platforms
 from celery.app.task import Context
 from celery.concurrency import prefork
@@ -29,9 +28,9 @@ def after_fork(name: str, index: int | None = None) -> None:
     if index is not None:
         billiard.process.current_process().index = index
         random.seed()
-    for module in (multiprocessing.util, billiard.util):
-        module._finalizer_registry.clear()  # type: ignore[union-attr,unused-ignore]
-        module._run_after_forkers()  # type: ignore[union-attr,unused-ignore]
+    # billiard shares both registries.
+    multiprocessing.util._finalizer_registry.clear()  # type: ignore[attr-defined]
+    multiprocessing.util._run_after_forkers()  # type: ignore[attr-defined]
     platforms.set_process_title("celeryd", name)
 
 
