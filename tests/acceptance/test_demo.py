@@ -39,7 +39,9 @@ def test_the_demo_prints_each_limit_beside_its_peak(tmp_path):
 
 
 def test_ctrl_c_in_the_middle_of_the_demo_leaves_no_process(tmp_path):
-    with terminal(DEMO, tmp_path, ROOT, APP_OUTPUT=str(tmp_path / "out")) as demo:
+    (tmp_path / "tmp").mkdir()
+    env = {"APP_OUTPUT": str(tmp_path / "out"), "TMPDIR": str(tmp_path / "tmp")}
+    with terminal(DEMO, tmp_path, ROOT, **env) as demo:
         wait_for_text(demo, "Compressing")
         demo.wait_for_start(lambda: any(tmp_path.glob("out/*.tar.xz")))
         assert len(demo.processes()) > 8
@@ -48,6 +50,7 @@ def test_ctrl_c_in_the_middle_of_the_demo_leaves_no_process(tmp_path):
 
         assert demo.wait() == 1
         assert left_behind(demo) == []
+        assert list((tmp_path / "tmp").iterdir()) == []
         assert "Traceback" not in demo.log
 
 

@@ -81,4 +81,4 @@ def test_a_malformed_host_is_refused(host, complaint):
 
 def assert_nothing_is_left(up, project):
     assert left_behind(up) == []
-    assert list((project / "tmp").glob("allot-*")) == []
+    assert list((project / "tmp").iterdir()) == []

@@ -1,14 +1,17 @@
 """The package as users get it: built, and installed outside the checkout."""
 
+import re
 import shutil
 import subprocess
 import sys
-import sysconfig
+import urllib.request
 import venv
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support.terminal import ROOT, SHOP, second_shell, shell_env, terminal, wait_for_text
 
@@ -18,6 +21,17 @@ PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--quiet"]
 def run(*argv, cwd=None):
     done = subprocess.run(argv, cwd=cwd, env=shell_env(), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def link_dependencies(distribution, site, extras=()):
+    """What pip would download, borrowed from this environment. An undeclared import then fails."""
+    for needed in map(Requirement, distribution.requires or ()):
+        if not needed.marker or any(needed.marker.evaluate({"extra": x}) for x in ("", *extras)):
+            found = metadata.distribution(needed.name)
+            for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
+                if not (site / top).exists():
+                    (site / top).symlink_to(found.locate_file(top))
+            link_dependencies(found, site, needed.extras)
 
 
 @pytest.fixture(scope="module")
@@ -60,17 +74,17 @@ def test_an_installed_copy_runs_a_users_task(kind, source, request, tmp_path):
     venv.create(home, symlinks=True)
     python = home / "bin" / "python"
     run(*PIP, "--python", python, "install", "--no-deps", "--no-compile", requirement)
-    # Dependencies are borrowed rather than downloaded. Their folder's .pth files, which lead to
-    # the checkout, are not read this way.
     site = next(home.glob("lib/*/site-packages"))
-    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    link_dependencies(metadata.PathDistribution(next(site.glob("*.dist-info"))), site)
     (tmp_path / "shop.py").write_text(
         SHOP + "\n@app.task(one_per_host=True)\ndef origin():\n"
         "    import celery_allot\n    return celery_allot.__file__\n"
     )
 
-    argv = [python, "-m", "celery", "-A", "shop", "allot", "up", "--host", "a", "--no-flower"]
+    argv = [python, "-m", "celery", "-A", "shop", "allot", "up", "--host", "a"]
     with terminal(argv, tmp_path) as up:
         wait_for_text(up, "Ready.")
         code = "import shop; print(shop.origin.delay().get(timeout=30))"
         assert Path(second_shell(up, python, code, tmp_path)).is_relative_to(site)
+        with urllib.request.urlopen(re.search(r"http://\S+/allot", up.log)[0]) as page:
+            assert b"Resources" in page.read()

@@ -227,7 +227,7 @@ class LocalCluster:
         self, kind: type[P], name: str, args: Sequence[str], env: Mapping[str, str] | None
     ) -> P:
         log = self.folder / f"{len(self._processes)}.log"
-        whole_env = addresses.overlay(self.env, env or {})
+        whole_env = addresses.overlay(self.env, env or {}) | {launch.FOLDER: str(self.folder)}
         process = kind(name, self._command(args), log, whole_env, self._cwd)
         self._cleanup.callback(process.close)
         self._processes.append(process)

@@ -10,6 +10,7 @@ import os
 import sys
 from typing import Any
 
+FOLDER = "ALLOT_LOCAL_FOLDER"
 RECORDS = "ALLOT_LOCAL_RECORDS"
 STARTED = "local cluster: worker started"
 
@@ -30,6 +31,13 @@ def _announce(sender: Any, **_: object) -> None:
     threading.Thread(target=wait_and_say, daemon=True).start()
 
 
+def _keep_pool_files_in(folder: str) -> None:
+    """Else each killed worker leaves a folder behind. TMPDIR would move the tasks' files too."""
+    import multiprocessing
+
+    vars(multiprocessing.current_process())["_config"]["tempdir"] = folder
+
+
 def _main(spec: str) -> None:
     import celery
 
@@ -48,6 +56,8 @@ def _main(spec: str) -> None:
         os.environ.update(addresses.overlay({}, variables))
         settings = addresses.settings_for(app, variables)
         app.conf.changes.update(settings)
+    if folder := os.environ.get(FOLDER):
+        _keep_pool_files_in(folder)
     worker_ready.connect(_announce)
     if path := os.environ.get(RECORDS):
         records.record_to(path)
