@@ -431,3 +431,14 @@ def test_a_request_above_the_declared_cap_is_not_called_paused(new_scene, live):
     assert reason.kind == "above_cap"
     follow(scene, reason)
     assert waiter in scene.leases
+
+
+@pytest.mark.parametrize("host", [None, "a"])
+def test_a_limit_that_is_lowered_is_told_from_a_pause(scene, host):
+    scene.join("a", big_ram=2)
+    summaries = []
+    for amount in (UNIT, 0):
+        scene.ledger.set_limit("big_ram", amount, host)
+        summaries.append(only_reason(scene, scene.send({"big_ram": 2})).summary)
+
+    assert summaries == ["big_ram is set live too low", "big_ram is paused"]

@@ -104,7 +104,7 @@ def drain(allot: "Allot", host: str, wait: bool, timeout: float | None) -> None:
     give_up, told = time.monotonic() + (math.inf if timeout is None else timeout), None
     while left := _left_on(allot, host):
         if time.monotonic() >= give_up:
-            raise AllotError(f"{host} is not known to be empty after {timeout:g} s. {left}")
+            raise AllotError(f"Gave up waiting for {host} after {timeout:g} s. {left}")
         if left != told:
             say(told := left)
         time.sleep(_POLL_SECONDS)
@@ -133,5 +133,6 @@ def _left_on(allot: "Allot", host: str) -> str | None:
 @with_allot
 def resume(allot: "Allot", host: str) -> None:
     """Let a drained HOST take work again."""
+    before = views_of(allot).host(host)
     allot.resume(host)
-    say(f"{host} is no longer drained.")
+    say(f"{host} {'was not' if before and not before.drained else 'is no longer'} drained.")

@@ -1,17 +1,21 @@
 """What `allot check` looks at."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from difflib import get_close_matches
+from typing import Any, NamedTuple
 
 from celery_allot.cli.console import describe
 from celery_allot.ledger import shapes
 from celery_allot.ledger.health import eviction
 from celery_allot.ledger.views.hosts import ONLINE
+from celery_allot.model.errors import AllotError, Unschedulable
 from celery_allot.model.labels import BUILT_IN
 from celery_allot.model.phrases import count
+from celery_allot.model.request import OPTION_NAMES, SAME_HOST, Request, check_declared
 from celery_allot.model.settings import SETTING_NAMES
 from celery_allot.model.wording import did_you_mean
 from celery_allot.publish.declared import check_tasks, declared_options, registered_requests
+from celery_allot.publish.refusals import check_caps
 from celery_allot.publish.site import Site
 
 Results = Iterator[tuple[str, str]]
@@ -32,7 +36,8 @@ def findings(site: Site) -> Iterator[Finding]:
         return
     tasks, redis = _look("tasks", _tasks, site), _look("redis", _redis, site)
     yield from tasks + redis
-    if not _faulty(tasks + redis):
+    if not _faulty(redis):
+        yield from _look("caps", _caps, site)
         yield from _look("hosts", _hosts, site)
 
 
@@ -67,8 +72,19 @@ def _tasks(site: Site) -> Results:
     site.app.loader.import_default_modules()
     faults = check_tasks(site)
     yield from (("fault", describe(fault)) for fault in faults)
+    for name, task in sorted(site.app.tasks.items()):
+        for word, meant in _misspelt_options(task):
+            yield "warning", f"{name} has {word}=, which sets no limit. Did you mean {meant}=?"
     if not faults:
         yield "ok", f"{count(len(registered_requests(site)), 'task')} with a valid request."
+
+
+def _misspelt_options(task: Any) -> Iterator[tuple[str, str]]:
+    """Celery keeps any keyword of the decorator as an attribute, without a word."""
+    attributes = {word: x for kind in task.__class__.__mro__ for word, x in vars(kind).items()}
+    for word, value in attributes.items():
+        if word not in OPTION_NAMES and not word.startswith("_") and not callable(value):
+            yield from ((word, x) for x in get_close_matches(word, OPTION_NAMES, 1, cutoff=0.85))
 
 
 def _redis(site: Site) -> Results:
@@ -97,16 +113,34 @@ def _redis(site: Site) -> Results:
         yield "ok", "It has no replica. If you add one for failover, set min-replicas-to-write 1."
 
 
+def _valid_requests(site: Site) -> Iterator[tuple[str, Request]]:
+    for name in sorted(site.app.tasks):
+        try:
+            request = check_declared(site.settings, name, declared_options(site, name) or {}, None)
+        except AllotError:
+            continue  # _tasks reports it.
+        if request.placed:
+            yield name, request
+
+
+def _caps(site: Site) -> Results:
+    """Needs Redis, since a cap may be raised live."""
+    for name, request in _valid_requests(site):
+        try:
+            check_caps(site, name, request)
+        except Unschedulable as refusal:
+            yield "fault", describe(refusal)
+
+
 def _hosts(site: Site) -> Results:
-    status = site.views.status()
-    online = sum(host.state in ONLINE for host in status.hosts)
+    states = site.views.metrics().hosts
+    online = sum(states[state] for state in ONLINE)
     if not online:
         yield "ok", "None is online, so no request was compared with their quotas."
         return
-    yield "ok", f"{online:,} of {len(status.hosts):,} online."
-    names = [name for name in site.app.tasks if declared_options(site, name)]
-    for name, request in zip(names, registered_requests(site), strict=True):
-        on_host = request.on_host if isinstance(request.on_host, str) else None
+    yield "ok", f"{online:,} of {sum(states.values()):,} online."
+    for name, request in _valid_requests(site):
+        on_host = None if request.on_host == SAME_HOST else request.on_host
         bundle = shapes.bundle(request.needs, request.sizes, name=name, on_host=on_host)
-        if request.placed and (reason := site.views.never_fits(shapes.shape([bundle]), max_age=60)):
+        if reason := site.views.never_fits(shapes.shape([bundle]), max_age=60):
             yield "warning", f"{name} would wait: it {reason}."

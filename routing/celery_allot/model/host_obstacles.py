@@ -8,7 +8,7 @@ from celery_allot.model.cluster import Account, Cluster, Host
 from celery_allot.model.fit import Want, fit, room_for
 from celery_allot.model.labels import BUILT_IN, ONE_PER_HOST, SLOTS, family
 from celery_allot.model.plans import Part, Plan
-from celery_allot.model.reasons import HOLD_BACK_HELP, Obstacle
+from celery_allot.model.reasons import HOLD_BACK_HELP, Obstacle, lowered_to
 
 
 def host_obstacles(plan: Plan, cluster: Cluster) -> Iterator[Obstacle]:
@@ -132,7 +132,8 @@ class _Search:
         text += f", and lowered on {phrases.listing(names[1:])}" if names[1:] else ""
         set_on = label if label in host.live else family(label)
         reset = self._command("reset", set_on, "--host", host.live.get(set_on, host.name))
-        return Obstacle("paused", text, f"Undo that: {reset}", label)
+        gist = lowered_to(label, host.account.limit(label))
+        return Obstacle("paused", text, f"Undo that: {reset}", label, gist=gist)
 
     def draining(self, hosts: Sequence[Host]) -> Obstacle:
         names = [host.name for host in self._suited(hosts) if host.drained]

@@ -10,7 +10,7 @@ from celery_allot.model.cluster import Cluster
 from celery_allot.model.host_obstacles import host_obstacles
 from celery_allot.model.labels import ONE_PER_HOST, SLOTS, family
 from celery_allot.model.plans import Plan
-from celery_allot.model.reasons import FULL, HOLD_BACK_HELP, Obstacle
+from celery_allot.model.reasons import FULL, HOLD_BACK_HELP, Obstacle, lowered_to
 from celery_allot.model.unfit import kept_out_by, too_few_hosts
 
 
@@ -86,10 +86,12 @@ def _caps(plan: Plan, cluster: Cluster) -> Iterator[Obstacle]:
         raise_it = phrases.command(cluster.app, "set", f"{label}={enough}")
         if amount > limit.total:
             kind, text, advice = "above_cap", f"the cap is {cap}", f"Raise it: {raise_it}"
+            gist = None
             if limit.live and (limit.ceiling is None or amount <= limit.ceiling):
                 kind, text = "paused", f"the cap is set live to {cap}"
+                gist = lowered_to(label, limit.total)
                 advice = f"Undo that: {phrases.command(cluster.app, 'reset', limit.live)}"
-            yield Obstacle(kind, f"{start}; {text}", advice, label, amount - limit.total)
+            yield Obstacle(kind, f"{start}; {text}", advice, label, amount - limit.total, gist=gist)
         elif amount > free:
             text = f"{start}; the cap is {cap}, with {used} in use, so it is {short} short"
             advice = f"Wait for a holder to end, or raise the cap: {raise_it}"

@@ -8,7 +8,7 @@ from celery_allot.model.phrases import plain
 KINDS = {
     "cap": "the cap on {} is full",
     "above_cap": "the request is above the cap on {}",
-    "paused": "{} is paused or lowered",
+    "paused": "{} is paused",
     "rate": "the rate of {} is used up",
     "hosts_full": "hosts have too little {} free",
     "slots": "every slot is taken",
@@ -65,6 +65,11 @@ class Obstacle:
         subject = self.subject or ""
         named = self.kind in ("unknown_task", "unknown_queue")
         return plain(self.gist or KINDS[self.kind].format(subject if named else family(subject)))
+
+
+def lowered_to(label: str, limit: int) -> str | None:
+    """The summary of a limit that is set live too low for a request, unless it is a pause."""
+    return f"{family(label)} is set live too low" if limit else None
 
 
 READY = Obstacle("ready", "no limit stands in its way, so a worker's next call should take it")

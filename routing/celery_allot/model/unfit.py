@@ -54,7 +54,7 @@ def too_few_hosts(plan: Plan, cluster: Cluster) -> Obstacle | None:
     if plan.strategy == "strict_spread" and len(big) < plan.size:
         text = f"only {len(big)} of {hosts} {_is(len(big))} big enough"
         if len(big) == len(known):
-            text = f"{len(big)} of {hosts} {_is(len(big))} online"
+            text = f"only {phrases.count(len(big), 'host')} {_is(len(big))} known"
         return Obstacle("too_big", f"{needs}; {text}", advice, gist=gist)
     without_slots = [Want(_but_slots(w.amounts), w.count, w.allows) for w in wants]
     if fit(without_slots, _spots(known, ()), plan.strategy):

@@ -11,7 +11,6 @@ from celery_allot.ledger.views.lines import (
     explain_lines,
     faces,
     line_id,
-    scan_delayed,
     scan_lines,
 )
 from celery_allot.ledger.views.reader import Reader
@@ -34,18 +33,17 @@ def read_status(reader: Reader, settings: Settings) -> Status:
     if more_lines:
         records = _with_lines_of(reader, groups[:SHOWN], records)
     lines = explain_lines(reader, settings, hosts, records)
-    delayed, more_delayed = scan_delayed(reader)
+    delayed = int(reader.fields("counters", ["delayed"]).get("delayed", 0))
     caps, more_labels = usage.read_caps(reader, settings, hosts, waiting)
 
     explained = sum(line.length for line in lines)
     in_line = max(waiting.get("", 0), explained) if more_lines else explained
     reasons = _reasons(reader, lines)
     if delayed:
-        reasons.append(WaitGroup("eta", KINDS["eta"], len(delayed), (), None, None, "", ""))
+        reasons.append(WaitGroup("eta", KINDS["eta"], delayed, (), None, None, "", ""))
     notes = {
-        f"Reasons are given for {explained:,} of the {in_line:,} waiting requests: those of "
-        f"{len(lines):,} lines. allot why explains any other.": more_lines,
-        f"More than the {len(delayed):,} tasks counted may wait for an ETA.": more_delayed,
+        f"The reasons, and who is first, are from a sample: {explained:,} of the {in_line:,} "
+        "waiting requests. allot why explains any other.": more_lines,
         f"Only {MOST_GROUPS} of the gangs and reservations were read.": more_groups,
         f"Only {usage.MOST_LABELS:,} of the labels were read.": more_labels,
     }
@@ -55,7 +53,7 @@ def read_status(reader: Reader, settings: Settings) -> Status:
         ledger=f"{reader.client.address} (keys {reader.client.keys.prefix}*)",
         running=sum(host.leases for host in hosts),
         waiting=in_line,
-        delayed=len(delayed),
+        delayed=delayed,
         recovery_ends=seconds(recovery["deadline"]) if recovery else None,
         reasons=tuple(sorted(reasons, key=lambda group: -group.count)),
         caps=caps,

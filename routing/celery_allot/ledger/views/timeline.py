@@ -59,7 +59,7 @@ class Attempt(Data):
             phases = ", ".join(f"{each.name} {duration(each.seconds)}" for each in self.phases[:10])
             spent.append(f"ran {duration(self.running)}" + (f" ({phases})" if phases else ""))
         if self.peak_memory:
-            spent.append(f"peak memory {measured(self.peak_memory)}")
+            spent.append(f"peak memory {_peak(self.peak_memory)}")
         where = f" on {self.host}" if self.host else ""
         error = f" ({self.error})" if self.error else ""
         return page([f"{self.outcome}{where}{error}: {', '.join(spent)}"])
@@ -110,9 +110,13 @@ def _row(attempt: Attempt) -> tuple[str, ...]:
         attempt.name,
         short_id(attempt.id),
         *("-" if length is None else duration(length) for length in lengths),
-        measured(attempt.peak_memory) if attempt.peak_memory else "-",
+        _peak(attempt.peak_memory) if attempt.peak_memory else "-",
         attempt.outcome,
     )
+
+
+def _peak(size: int) -> str:
+    return measured(size) if size >= 10**6 else "<1MB"
 
 
 def _bar(attempt: Attempt, origin: float, step: float, cells: int) -> str:
