@@ -4,6 +4,7 @@ import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from benchmarks.reactions import SMALL_SECONDS
 from benchmarks.systems import SYSTEMS
 
 _COMPARE = {"≥": operator.ge, ">": operator.gt, "≤": operator.le, "<": operator.lt}
@@ -99,6 +100,23 @@ FIGURES = {
         "one-per-host", "Uneven tasks, one per host", "x ideal", (Target("≤", 1.03),), "unbuffered"
     ),
     "cold_start": Figure("cold-start", "Until all trials run, from cold", "s", (Target("≤", 5),)),
+    "after_kill": Figure("reactions", "From kill -9 to the next holder", "s", (Target("≤", 2),)),
+    "after_raise": Figure(
+        "reactions", "From a raised cap until it is full", "s", (Target("≤", 1),)
+    ),
+    "among_small": Figure(
+        "reactions",
+        "A whole-host task's wait among small ones",
+        "s",
+        (Target("≤", 2 * SMALL_SECONDS + 1),),
+    ),
+    "backlog": Figure(
+        "backlog",
+        "Redis memory for a waiting task",
+        "bytes",
+        (Target("≤", 1.5, "celery"),),
+        "celery",
+    ),
     "idle": Figure("idle", "An idle worker's ledger calls", "calls/s", (Target("≤", 2),)),
     "memory_growth": Figure(
         "memory", "A worker's memory growth", "x after the first tenth", (Target("≤", 1.05),)

@@ -1,4 +1,4 @@
-"""What a worker costs when it is idle, and whether it grows when it is not."""
+"""What an idle worker and a waiting task cost, and whether a busy worker grows."""
 
 import time
 from contextlib import suppress
@@ -30,6 +30,16 @@ def idle(system: "CelerySystem", seconds: int) -> Figures:
             if seen["client_type"] != "lua":
                 calls += verb.startswith(("eval", "fcall")) or "allot" in rest
     return {"idle": calls / elapsed}
+
+
+def backlog(system: "CelerySystem", count: int) -> Figures:
+    log = Log(system.folder)
+    with system.cluster.redis.client() as client, log.gate_shut():
+        before = client.info("memory")["used_memory"]
+        system.send(log.jobs([0.0] * count))
+        grown = client.info("memory")["used_memory"] - before
+    log.read(count)
+    return {"backlog": grown / count}
 
 
 def _resident(system: "CelerySystem") -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from benchmarks import footprint, trials
+from benchmarks import footprint, reactions, trials
 from benchmarks.driver import Trial
 from benchmarks.systems.base import Layout
 
@@ -32,6 +32,7 @@ MEASURES = {
         trials.drain, ONE_HOST, ("allot", "ordinary", "celery", "tuned", "lock"), 2000
     ),
     "idle": Measure(footprint.idle, ONE_HOST, ("allot",), 4, unit="seconds"),
+    "backlog": Measure(footprint.backlog, ONE_HOST, ("allot", "celery"), 10_000, once=True),
     "round-trip": Measure(
         trials.round_trip,
         ONE_HOST,
@@ -51,6 +52,9 @@ MEASURES = {
     ),
     "cold-start": Measure(
         trials.cold_start, Layout(hosts=5, processes=20, cap=100), ("allot",), 100, cold=True
+    ),
+    "reactions": Measure(
+        reactions.react, Layout(hosts=2, processes=4, cap=1), ("allot",), 58, cold=True
     ),
     "memory": Measure(footprint.memory, ONE_HOST, ("allot",), 200_000, once=True),
 }
