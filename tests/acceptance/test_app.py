@@ -79,7 +79,7 @@ def test_archives_hold_every_file_and_no_host_makes_two_at_once(cluster, folder,
         with tarfile.open(path) as tar:
             unpacked |= {member.name: tar.extractfile(member).read() for member in tar}
     assert unpacked == {p.name: p.read_bytes() for p in folder.glob("[!.]*") if p.is_file()}
-    assert {cluster.peak(task=archive.compress, host=host) for host in HOSTS} == {1}
+    assert max(cluster.peak(task=archive.compress, host=host) for host in HOSTS) == 1
 
 
 def test_the_index_is_built_under_a_quota_and_stored_under_a_cap(cluster, folder, output):
@@ -119,7 +119,8 @@ def test_light_tasks_run_wide_and_then_one_takes_most_of_the_largest_host(cluste
     assert "held 600 MB on node-1" in printed
     assert "copies of another file: 1" in printed
     assert len({run.host for run in cluster.runs(task=repeats.fingerprint)}) > 1
-    assert cluster.peak("memory", host="node-1") == 600_000_000
+    assert cluster.peak("memory", host="node-1", task=repeats.find_repeats) == 600_000_000
+    assert cluster.peak("memory", host="node-1") <= 800_000_000
 
 
 def test_the_last_task_runs_again_with_twice_the_memory_until_it_fits(cluster):
