@@ -38,12 +38,12 @@ def _is_let_go(task):
 
 def _holder(name, **options):
     @app.task(name=name, bind=True, base=signs.Witnessed, shared=False, **options)
-    def hold(self, *_, seconds=None, subprocess_too=False, after=()):
+    def hold(self, *_, seconds=None, subprocess_too=False, daemon=False, after=()):
         """`after` are processes that must be gone before this starts."""
         details = {"survivors": list(filter(signs.is_running, after))}
         if subprocess_too:
             stubborn = ["sh", "-c", "trap '' TERM HUP INT; exec sleep 300"]
-            details["child"] = subprocess.Popen(stubborn).pid
+            details["child"] = subprocess.Popen(stubborn, start_new_session=daemon).pid
         if seconds is None:
             return signs.live(self, _is_let_go(self), **details)
         end = time.monotonic() + seconds

@@ -68,3 +68,15 @@ def test_a_guard_killed_before_it_could_tell_the_ledger_leaves_its_news_to_the_n
     with pytest.raises(LeaseLost):
         result.get(timeout=LEASE / 2)
     assert yard.signs.attempts(result.id) == [attempt]
+
+
+def test_a_daemon_that_has_left_its_group_survives_and_holds_nothing(yard):
+    first, held = yard.run_on("a", capped.s(subprocess_too=True, daemon=True))
+    daemon = psutil.Process(held.details["child"])
+    second = capped.delay(seconds=0, after=[held.pid, daemon.pid])
+
+    yard.consumer("a").kill()
+
+    assert yard.started(second).details["survivors"] == [daemon.pid]
+    daemon.kill()
+    assert yard.finish(first, second) == ["FAILURE", "SUCCESS"]

@@ -121,7 +121,7 @@ def test_a_chain_does_not_hang_when_its_step_is_killed_just_after_storing_a_fail
     assert isinstance(last.result, TypeError)
 
 
-def test_a_step_that_runs_again_does_not_send_the_next_step_twice(yard):
+def test_a_step_killed_before_storing_its_result_sends_the_next_step_again(yard):
     first, result = frozen(late.s(seconds=0))
     (yard.files / f"{result.id}.die-before-storing").touch()
 
@@ -129,7 +129,7 @@ def test_a_step_that_runs_again_does_not_send_the_next_step_twice(yard):
 
     assert yard.finish(result, last) == ["SUCCESS", "SUCCESS"]
     yard.assert_drained()
-    assert [len(yard.signs.attempts(each.id)) for each in (result, last)] == [2, 1]
+    assert [len(yard.signs.attempts(each.id)) for each in (result, last)] == [2, 2]
 
 
 def test_a_gang_that_loses_a_host_is_stopped_whole_and_names_that_host(yard):
@@ -158,3 +158,14 @@ def test_the_reservation_of_a_placed_task_ends_with_its_lease(yard):
     assert outsider.get(timeout=LEASE / 2) == "b"
     with pytest.raises(LeaseLost):
         holder.get(timeout=20)
+
+
+def test_a_reservation_ends_with_any_of_its_hosts(yard):
+    holder = booker.apply_async(resources={"bench": 1}, on_host="a")
+    yard.wait_until(lambda: yard.signs.of_kind("reserved", holder.id))
+    outsider = rigged.s(seconds=0).apply_async(on_host="a")
+
+    yard.consumer("b").kill()
+
+    assert outsider.get(timeout=LEASE / 2) == "a"
+    assert yard.finish(holder) == ["SUCCESS"]

@@ -63,15 +63,18 @@ def test_a_flushed_script_cache_is_filled_again(yard):
     assert_ran_once_each_in_turn(yard, first, capped.delay(seconds=0))
 
 
-def test_an_emptied_redis_grants_nothing_until_every_holder_has_reported(yard):
+@pytest.mark.parametrize("restarts", [1, 2])
+def test_an_emptied_redis_grants_nothing_until_every_holder_has_reported(yard, restarts):
     first, _ = yard.run_on("a", capped.s())
-    # b learns from its next heartbeat how many workers there are.
+    # By then b has heard how many workers there are.
     assert yard.finish(uncapped.s(seconds=0).apply_async(on_host="b")) == ["SUCCESS"]
     yard.proxy("a").cut()
 
-    yard.redis.restart(kill=True)
+    for _ in range(restarts):
+        yard.redis.restart(kill=True)
+        # A worker listens for its bell again once it has reported and synced.
+        yard.wait_until(lambda: "blpop" in {c["cmd"] for c in yard.redis.client().client_list()})
     second = capped.s(seconds=0).apply_async(on_host="b")
-    yard.wait_until(lambda: yard.online() == {"b"})
     waited = time.monotonic() + 2.5
     yard.wait_until(lambda: yard.started(first).last_sign > waited)
     yard.proxy("a").heal()

@@ -149,9 +149,10 @@ class Placement(bootsteps.StartStopStep):  # type: ignore[misc]
             self._notes = notes
 
     def _has_ended(self) -> bool:
-        if self._guard is not None:
+        # Read once: a signal handler may come here too.
+        if (guard := self._guard) is not None:
             with contextlib.suppress(ChildProcessError):
-                if not system.native("os", "waitpid")(self._guard, os.WNOHANG)[0]:
+                if not system.native("os", "waitpid")(guard, os.WNOHANG)[0]:
                     return False
             self._guard = None
         return True
