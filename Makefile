@@ -45,7 +45,8 @@ redis: .venv/.installed
 chaos: .venv/.installed-dev redis
 	.venv/bin/pytest -m chaos -s
 
-test-servers: .venv/.installed-dev redis $(addprefix .tools/conda/,redis-server valkey-server rabbitmq-server)
+test-servers: .venv/.installed-dev redis \
+		$(addprefix .tools/conda/,redis-server redis-6 valkey-server rabbitmq-server)
 	.venv/bin/pytest -m servers tests/setups
 
 test-manifests: .venv/.installed-manifests redis .tools/promtool/bin/promtool \
@@ -79,8 +80,10 @@ test-torch: .venv-torch/.installed redis
 
 # Each conda-forge package gets a folder of its own, where the tests look for it.
 .tools/conda/%:
-	$(if $(CONDA),,$(error $* comes from conda-forge. Put micromamba, mamba or conda on PATH))
-	$(CONDA) create -q -y -p $(CURDIR)/$@ --override-channels -c conda-forge $* || { rm -rf $@; exit 1; }
+	$(if $(CONDA),,$(error $(or $(SPEC),$*) comes from conda-forge. Put micromamba, mamba or conda on PATH))
+	$(CONDA) create -q -y -p $(CURDIR)/$@ --override-channels -c conda-forge '$(or $(SPEC),$*)' \
+		|| { rm -rf $@; exit 1; }
+.tools/conda/redis-6: SPEC = redis-server<7
 
 .PHONY: bench bench-scale
 

@@ -3,7 +3,7 @@
 import ssl
 import subprocess
 import traceback
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 
@@ -112,6 +112,24 @@ def test_sentinel_in_allot_url_alone(rig, sentinels):
 
     assert app.allot.why(app.locked.delay().id).state == "waiting"
     assert "7hunter7" not in app.bugreport()
+
+
+def test_sentinel_over_tls(rig, tls):
+    url, options = tls
+    port, config = free_port(), rig.folder / "sentinel.conf"
+    config.write_text(
+        f"bind 127.0.0.1\nport 0\ntls-port {port}\ntls-replication yes\ndir {rig.folder}\n"
+        f"tls-cert-file {options['ssl_certfile']}\ntls-key-file {options['ssl_keyfile']}\n"
+        f"tls-ca-cert-file {options['ssl_ca_certs']}\n"
+        f"sentinel monitor main 127.0.0.1 {urlsplit(url).port} 1\n"
+    )
+    sentinel = rig.spawn("sentinel", [find_server(), config, "--sentinel"])
+    sentinel.wait_for_start(lambda: "+monitor" in sentinel.log)
+    asking = {"master_name": "main", "sentinel_kwargs": options | {"ssl": True}}
+    conf = {"broker_use_ssl": options, "broker_transport_options": asking}
+    app = rig.app(conf | {"broker_url": f"sentinel://127.0.0.1:{port}/0"})
+
+    assert app.allot.why(app.locked.delay().id).state == "waiting"
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ MARK = "7hunter7"
 PASSWORD = f"{MARK}@/:#?%;+{MARK}"
 ENCODED = quote(PASSWORD, safe="")
 LEDGER_RULES = ["~allot:*", "+@all", "-@dangerous", "+info"]
+BROKER_RULES = ["~*", "&*", "+@all", "-@dangerous"]
 
 
 class Provider(UsernamePasswordCredentialProvider):
@@ -60,12 +61,13 @@ def test_a_password_works_and_reaches_no_log_banner_or_report(rig):
 
 def test_the_documented_acl_rules_are_enough(rig):
     server = rig.redis(password="admin")
-    broker = add_user(server, "celery", ["~*", "&*", "+@all", "-@dangerous"])
+    broker = add_user(server, "celery", BROKER_RULES)
     conf = both(broker) | {"allot_url": add_user(server, "ledger", LEDGER_RULES)}
     rig.worker(conf)
-    app = rig.app(conf)
+    one_for_both = add_user(server, "both", [*BROKER_RULES, "+info"])
 
-    assert_it_works(app)
+    assert_it_works(rig.app(conf))
+    assert_it_works(rig.app(both(one_for_both)))
     assert rig.celery(conf, "allot", "check").returncode == 0
     assert [entry for entry in server.client().acl_log() if entry["username"] == "ledger"] == []
 

@@ -61,3 +61,13 @@ def test_a_user_without_the_keys_is_told_the_rules(rig, executable):
     server.client().execute_command("ACL SETUSER narrow on >secret ~allot:meta +@all")
     with pytest.raises(ConfigError, match=r"needs the keys ~allot:\*"):
         rig.app(both(f"redis://narrow:secret@127.0.0.1:{server.port}/0")).locked.delay()
+
+
+def test_redis_6_fails_delay_and_stops_a_worker(rig):
+    conf = both(rig.redis(executable=tool("redis-6", "redis-server")).url())
+    with pytest.raises(ConfigError, match=r"runs Redis 6.*needs Redis 7 or later"):
+        rig.app(conf).locked.delay()
+
+    worker = rig.worker(conf, wait=False)
+    assert worker.wait() != 0
+    assert "needs Redis 7 or later" in worker.log
