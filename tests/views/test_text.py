@@ -1,12 +1,15 @@
 """Users' text stays text."""
 
 import json
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from celery_allot.ledger.views.trace import trace
 from celery_allot.model import phrases
+from celery_allot.model.reasons import KINDS
 
 NASTY = "x\x1b[2J\x1b]0;title\x07\r\nforged\x9b\x7f\u202e"
 
@@ -46,3 +49,9 @@ def test_a_shell_reads_a_command_in_advice_as_it_was_meant(word):
 )
 def test_lengths_of_time_are_short(seconds, text):
     assert phrases.duration(seconds) == text
+
+
+def test_the_manual_lists_every_kind_of_reason():
+    page = (Path(__file__).parents[2] / "docs" / "why.md").read_text().partition("## States")[0]
+
+    assert set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) - {"kind"} == KINDS.keys()
