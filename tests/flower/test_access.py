@@ -148,6 +148,22 @@ def test_bad_input_is_answered_in_plain_text(basic, path, form, words):
     assert "Traceback" not in basic.log
 
 
+def test_a_paused_page_asks_for_nothing_until_it_is_resumed(cluster, visit):
+    page = visit(cluster.start_flower("--auto_refresh=false"), "/healthcheck")
+    page.clock.install()
+    page.goto(page.url.replace("healthcheck", "allot"))
+    expect(page.locator("#freshness")).to_have_text("Paused")
+    expect(page.locator(".allot-host")).to_have_count(1)
+    before = page.locator("#reasons").text_content()
+    page.evaluate("() => { const f = fetch; asked = 0; fetch = (...x) => (asked++, f(...x)) }")
+
+    page.clock.run_for(60_000)
+    assert page.evaluate("asked") == 0
+
+    page.locator("#pause").click()
+    expect(page.locator("#reasons")).not_to_have_text(before)
+
+
 def test_a_reservation_is_not_said_to_be_revoked(cluster, basic):
     answer = ask(basic, "/allot/revoke", LOGIN, {"id": cluster.reservation})
 

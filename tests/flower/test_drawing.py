@@ -88,9 +88,9 @@ def test_a_cap_is_full_when_paused_and_has_no_bar_where_no_one_limit_bounds_it(s
         scene.run(needs)
     scene.ledger.set_limit("db", 0)
 
-    caps = [x for cap in scene.views.status().caps for x in (cap, *cap.keys)]
+    drawn = meters.of_caps(scene.views.status().caps)
 
-    assert {x.label: (x.text, x.percent) for x in map(meters.of_cap, caps)} == {
+    assert {x.label: (x.text, x.percent) for x in drawn} == {
         "db": ("1 / 0", 100),
         "geocoder": ("0 in use", None),
         "tenant:*": ("1.5 in use, 1 for each key", None),

@@ -114,6 +114,20 @@ def test_a_waiting_task_is_found_explained_and_revoked(cluster, open_page, gate)
     assert doomed.id not in [run.id for run in cluster.runs()]
 
 
+def test_a_task_that_is_not_yet_due_is_listed_and_revoked(cluster, open_page):
+    result = studio.query.apply_async(countdown=3600)
+    page = open_page()
+
+    expect(page.locator("#delayed-count")).to_have_text("1")
+    page.locator("#reasons").get_by_role("button", name="ETA").click()
+    page.locator("#waiting").get_by_role("button", name=result.id).click()
+    page.get_by_role("button", name="Revoke").click()
+
+    expect(page.locator("#delayed-count")).to_have_text("0")
+    with pytest.raises(TaskRevokedError):
+        result.get(timeout=45)
+
+
 def test_a_running_task_is_explained_but_not_revoked(cluster, open_page, gate):
     result = studio.query.delay(gate)
     cluster.wait_until(lambda: result.id in api(cluster.flower, "/api/tasks"))

@@ -23,7 +23,12 @@ class Meter:
     """What the form for this limit starts with."""
 
 
-def of_cap(cap: CapUse) -> Meter:
+def of_caps(caps: Sequence[CapUse]) -> list[Meter]:
+    """Keys come last, so that they do not push a label out of sight."""
+    return [_of_cap(cap) for cap in (*caps, *(key for cap in caps for key in cap.keys))]
+
+
+def _of_cap(cap: CapUse) -> Meter:
     waiting = f"{cap.waiting:,} waiting" if cap.waiting else ""
     amount = "" if cap.limit is None else written(cap.limit, cap.size)
     return _meter(cap, "", amount, waiting, cap.rate or "")

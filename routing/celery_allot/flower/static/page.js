@@ -118,7 +118,8 @@ limitForm?.addEventListener("submit", (event) => {
 const clicks = {
   why: (value) => explain(JSON.parse(value).id),
   edit: (value) => editLimit(JSON.parse(value)),
-  change: (value, button) => apply(button, JSON.parse(value)),
+  // The second half of a double click would land on whatever the first put under the pointer.
+  change: (value, button, event) => event.detail < 2 && apply(button, JSON.parse(value)),
   page: (value) => showHosts(Number(value)),
   next: (value) => value !== shown.cursors.at(-1) && showWaiting([...shown.cursors, value]),
   back: () => showWaiting(shown.cursors.slice(0, -1)),
@@ -134,7 +135,7 @@ const clicks = {
 byId("allot").addEventListener("click", (event) => {
   for (const [name, handle] of Object.entries(clicks)) {
     const element = event.target.closest(`[data-${name}]`);
-    if (element) return handle(element.dataset[name], element);
+    if (element) return handle(element.dataset[name], element, event);
   }
 });
 

@@ -35,14 +35,15 @@ export class Part {
   problem = null;
   #latest = 0;
   #busy = false;
+  #restUntil = 0;
 
   constructor(path, query, changed) {
     Object.assign(this, { path, query, changed });
   }
 
-  /** Loads it, unless the answer to the last request is still to come. */
+  /** Loads it, unless the answer to the last request is still to come, or it is resting. */
   poll() {
-    if (!this.#busy) this.load();
+    if (!this.#busy && performance.now() >= this.#restUntil) this.load();
   }
 
   /** Loads it now. An answer to an earlier request is ignored. */
@@ -59,7 +60,7 @@ export class Part {
     const slow = setTimeout(() => report(this.problem ?? "The ledger is slow to answer."), SLOW_MS);
     try {
       const html = await call(`${this.path}?${new URLSearchParams(query)}`);
-      if (turn === this.#latest) patchById(html);
+      if (turn === this.#latest) this.#show(html);
       report(null);
     } catch (error) {
       report(error.message);
@@ -67,5 +68,13 @@ export class Part {
       clearTimeout(slow);
       if (turn === this.#latest) this.#busy = false;
     }
+  }
+
+  /** A part that is slow to draw, such as thousands of bars, takes a tenth of the time at most. */
+  #show(html) {
+    const began = performance.now();
+    patchById(html);
+    document.body.getBoundingClientRect(); // lays it out now, so that this is counted too
+    this.#restUntil = began + 10 * (performance.now() - began);
   }
 }
