@@ -16,6 +16,11 @@ from benchmarks.scale.fleet import Fleet
 Row = dict[str, Any]
 
 FLAT, BOUNDED = 1.5, 20
+_CAPACITY = """
+Redis's CPU for a task, from submit to release, network calls included, and what one core carries:
+  one release to a call    {cpu_us_a_task:5.0f} us  {grants_a_second:7,.0f} grants a second
+  four releases to a call  {cpu_us_a_task_in_fours:5.0f} us  {grants_a_second_in_fours:7,.0f}
+  a worker's heartbeat     {cpu_us_a_heartbeat:5.0f} us, once a second"""
 
 
 def _row(name: str, value: float, base: float, target: float, **more: object) -> Row:
@@ -109,12 +114,7 @@ def main() -> None:
         capacity = _capacity(plain, 1000 if options.quick else 8000)
         figures = {"redis": plain.version, "quick": options.quick, "rows": rows} | capacity
 
-    print(
-        "\nFrom submit to release, with its network calls, a task takes {cpu_us_a_task:.0f} us of "
-        "Redis's CPU: {grants_a_second:,.0f} grants a second on one core.\nWith four releases to a "
-        "call it takes {cpu_us_a_task_in_fours:.0f} us: {grants_a_second_in_fours:,.0f} a second."
-        "\nA worker's heartbeat, once a second, takes {cpu_us_a_heartbeat:.0f} us.".format(**capacity)
-    )
+    print(_CAPACITY.format(**capacity))
     if options.json:
         options.json.write_text(json.dumps(figures, indent=2) + "\n")
 

@@ -101,7 +101,8 @@ class Books:
                 used[account][label] += amount
                 for id in lease.get("devices", {}).get(label, ()):
                     busy[account][label, id] += min(amount, UNIT)
-        assert Counter({label: x["used"] for label, x in self.usage.items()}) == total
+        usage = Counter({label: record["used"] for label, record in self.usage.items()})
+        assert usage == total, "usage is not the sum of the leases"
         accounts = {("host", name): host for name, host in self.hosts.items()}
         accounts |= {("lender", s): x["pool"] for s, x in self.leases.items() if "pool" in x}
         assert used.keys() <= accounts.keys()

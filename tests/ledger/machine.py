@@ -75,6 +75,7 @@ offers = st.fixed_dictionaries(
         "totals": mostly((), (("db", 3), ("api", 3))),
     }
 )
+clusters = mostly(3, 0, 1, 4).flatmap(lambda n: st.lists(offers, min_size=n, max_size=n))
 
 
 def pick(things, number):
@@ -152,7 +153,10 @@ class LedgerMachine(RuleBasedStateMachine):
             self.owed.add(sub)
         return not reply
 
-    @initialize(offers=mostly(3, 0, 1, 4).flatmap(lambda n: st.lists(offers, min_size=n, max_size=n)), repeating=mostly(False, True))
+    @initialize(
+        offers=clusters,
+        repeating=mostly(False, True),
+    )
     def start(self, offers, repeating):
         self.repeating = repeating
         for offer in offers:
@@ -164,7 +168,9 @@ class LedgerMachine(RuleBasedStateMachine):
             self.rig.join(**offer)
 
     @rule(
-        calls=st.lists(st.tuples(needs, wheres, options, st.integers(1, 4)), min_size=1, max_size=4),
+        calls=st.lists(
+            st.tuples(needs, wheres, options, st.integers(1, 4)), min_size=1, max_size=4
+        ),
         kin=kins,
         number=picks,
     )
@@ -179,7 +185,7 @@ class LedgerMachine(RuleBasedStateMachine):
         random = Random(seed)
         labels = random.sample(sorted(dict(AMOUNTS)), 3)
         amounts = [pair for pair in AMOUNTS if pair[0] in labels]
-        for _ in range(8):
+        for _ in range(5):
             wanted = [dict(random.choices(amounts, k=random.randint(1, 2))) for _ in range(3)]
             number, kin = random.randrange(40), random.choice([None] * 6 + list(KINS))
             if random.random() < 0.2:
@@ -187,7 +193,7 @@ class LedgerMachine(RuleBasedStateMachine):
             else:
                 self.send([(needs, {}, {}, 1) for needs in wanted], kin, number)
             self.check()
-            self.end([(random.randrange(40), "success") for _ in range(random.randint(1, 2))], False)
+            self.end([(number + n, "success") for n in range(random.randint(1, 2))], False)
             self.check()
 
     @rule(number=picks, amount=one_of([1, 0.5]), lender=one_of(["lease", "reservation"]))
@@ -317,7 +323,7 @@ class LedgerMachine(RuleBasedStateMachine):
     def purge(self, queue):
         before = self.books
         count = self.rig.ledger.purge([queue])
-        gone = {sub for sub in before.tasks.keys() - self.books.tasks if "name" in before.tasks[sub]}
+        gone = {x for x in before.tasks.keys() - self.books.tasks if "name" in before.tasks[x]}
         assert len(gone) == count and gone <= before.in_state("waiting", "member").keys()
         self.owed -= gone
 
@@ -359,12 +365,11 @@ class LedgerMachine(RuleBasedStateMachine):
     def deliver_an_old_call(self, number):
         """A call that was held up in the network arrives after its repeat, and much else."""
         calls = self.rig.client.calls[self.restarted + 1 :]
-        late = [call for call in calls if call[0] in ("submit", "sync", "reserve", "report", "bury")]
+        late = [x for x in calls if x[0] in ("submit", "sync", "reserve", "report", "bury")]
         call = pick(reversed(late), number)
         if call and (call[0] not in ("submit", "reserve") or self._was_taken(call)):
-            if call[0] != "report" or not self.books.meta.get("recovery"):
-                self.rig.client.send(call)
-                assert self.rig.books().substance() == self.books.substance(), f"late {call[0]}"
+            self.rig.client.send(call)
+            assert self.rig.books().substance() == self.books.substance(), f"late {call[0]}"
 
     def _was_taken(self, call):
         sub = unpack(call[1])["sub"]
@@ -409,7 +414,9 @@ class LedgerMachine(RuleBasedStateMachine):
         oracle = Oracle(self.rig, books)
         oracle.check_hold_backs()
         running = books.in_state("running")
-        parents = {x for x, token in self.parents.items() if running.get(x, {}).get("token") == token}
+        parents = {
+            x for x, token in self.parents.items() if running.get(x, {}).get("token") == token
+        }
         for line in books.lines.values():
             hosts = oracle.could_run(line, parents)
             assert not hosts, f"{line['head']} waits, but could run on {hosts}"

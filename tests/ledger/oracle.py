@@ -129,9 +129,7 @@ class Oracle:
             for host in self.hosts
             if lender is None or roams or host == lender["host"]
         ]
-        options = [
-            [place for place in places if self._may_run(part[0], *place)] for part in parts
-        ]
+        options = [[place for place in places if self._may_run(part[0], *place)] for part in parts]
         for choice in itertools.product(*options):
             hosts = [host for host, _ in choice]
             spread = {"strict_spread": len(hosts), "strict_pack": 1}.get(shape.get("strategy"))

@@ -298,7 +298,7 @@ class Rig:
         return {record["sub"]: record["ending"]["why"] for record in handed}
 
     def save(self):
-        dumps = {key: (self.redis.dump(key), self.redis.pttl(key)) for key in self.redis.keys()}
+        dumps = {key: (self.redis.dump(key), self.redis.pttl(key)) for key in self.redis.keys("*")}
         return dumps, dict(self.caps), dict(self.quotas), set(self.drained)
 
     def restart(self, saved):

@@ -39,6 +39,8 @@ def _library() -> str:
         [
             (folder / "prelude.lua").read_text("utf-8"),
             *(f"local {module} = setmetatable({{}}, on_first_use)" for module in modules),
-            *(f"loaders[{module}] = function()\n{sources[module]}end" for module in modules),
+            "function load_module(module)",
+            *(f"if module == {module} then\n{sources[module]}return end" for module in modules),
+            "end",
         ]
     )

@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Collection, Mapping, Sequence
 
 from celery_allot.ledger.codec import Record, pack
+from celery_allot.model.errors import ConfigError
+from celery_allot.model.wording import show
 
 STRATEGIES = ("strict_spread", "spread", "pack", "strict_pack")
 LOWEST_PRIORITY = 31
@@ -52,6 +54,13 @@ def shape(
     `parent` is the submission whose lease sent this. `within` is {sub} for a reservation, and
     {sub, token} for a lease that lends.
     """
+    # Both come from a message's header, and a script that fails midway is not undone.
+    names_lender = isinstance(within, Mapping) and isinstance(within.get("sub"), str)
+    if (parent and not isinstance(parent, str)) or (within and not names_lender):
+        raise ConfigError(
+            f"A request names {show(parent)} as its sender and {show(within)} as its lender, but "
+            "both are ids from the ledger. Give within= a reservation or current_lease()."
+        )
     fields = {"strategy": strategy, "priority": priority, "parent": parent, "within": within}
     return {"kind": kind, "bundles": list(bundles)} | {k: v for k, v in fields.items() if v}
 

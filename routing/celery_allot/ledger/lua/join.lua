@@ -20,6 +20,6 @@ else
   pump.start()
 end
 return store.commit({
-  born = meta.born, epoch = worker.epoch, roster = meta.roster, workers = meta.workers,
+  born = meta.born, epoch = worker.epoch, roster = meta.roster, workers = workers.count(),
   host = hosts.get(worker.host),
 })

@@ -28,11 +28,11 @@ local meta = stored[2] and unpack_one(stored[2])
   or { born = now, epoch = now, seq = 0, token = 0, turn = 1, keyed = 0, rev = 0, roster = 0, parked = {} }
 
 -- Redis runs a script's whole text on each call, so a module's file runs only once it is used.
-local loaders = {}
+local load_module
 local on_first_use = {
   __index = function(module, name)
     setmetatable(module, nil)
-    loaders[module]()
+    load_module(module)
     return module[name]
   end,
 }

@@ -16,7 +16,8 @@ local refused = args.over and labels.refusal(args.over)
 if refused then return store.commit({ refused = refused }) end
 
 local task = {
-  sub = args.sub, id = args.id, name = args.name, shape = args.shape, keep = args.keep,
+  sub = args.sub, id = args.id, name = args.name, shape = args.shape,
+  keep = args.keep and math.max(args.keep, 1),
   sizes = args.sizes, at = now, seq = tasks.next_seq(),
   eta = args.delay and now + args.delay, expires = args.expires and now + args.expires,
 }

@@ -50,14 +50,14 @@ for _, entry in ipairs(args.settled or {}) do
   end
 end
 if meta.due and meta.due <= now then timers.run() end
-local reply = { grants = {}, endings = {}, roster = meta.roster, workers = meta.workers }
+local reply = { grants = {}, endings = {}, roster = meta.roster, workers = workers.count() }
 reply.more = (is_loaded(wakes) or meta.backlog) and pump.run()
 
 local function hand_over(task)
   worker.claimed[#worker.claimed + 1] = task.sub
   local gang = task.gang and tasks.get(task.gang)
   table.insert(task.state == 'ending' and reply.endings or reply.grants, {
-    pack(task), call('HGET', prefix .. 'messages', task.sub) or '',
+    store.pack(task), call('HGET', prefix .. 'messages', task.sub) or '',
     { peers = gang and gang.peers, doubt = meta.doubt and task.at < meta.doubt or nil },
   })
 end

@@ -22,7 +22,10 @@ local function limit_in_the_way(line, plan)
     end
   end
   if not short then return nil end
-  local function free(order) return labels.free(short, order, plan.passes) end
+  -- Behind one that is above the cap, the oldest that is not must get its chance to hold back.
+  local function free(order)
+    return stuck and labels.spec(short).total or labels.free(short, order, plan.passes)
+  end
   return rooms.of_cap(short, plan.passes), plan.totals[short], free, not stuck
 end
 
@@ -68,11 +71,14 @@ function grants.examine(line, host)
   local was_in, near = line.room, host or workers.caller_host()
 
   local limit, amount, free, in_time = limit_in_the_way(line, plan)
-  if limit then
-    if in_time then holds.consider(line, plan, near) elseif line.hold then holds.drop(line) end
+  local function wait_for_limit()
     rooms.enter(line, limit, amount)
     return limit ~= was_in and 'moved' or free
   end
+  if limit and not in_time and line.hold then holds.drop(line) end
+  -- One that no host could take waits for a host: at the front of the cap's room, it would keep
+  -- those behind it from holding back.
+  if limit and not (in_time and holds.consider(line, plan, near)) then return wait_for_limit() end
 
   local room, size, indexes, sized = plans.room(plan, line)
   local spots, unseen, too_big
@@ -89,17 +95,21 @@ function grants.examine(line, host)
   else
     spots, unseen = search.find(plan, line.order, 'now', near)
   end
+  if spots and limit then return wait_for_limit() end
   if spots then
     grant(line, plan, spots)
     -- Reached through its room, the line's next head is looked at as part of that room.
     if lines.get(line.id) and not (host and room == was_in) then wakes.line(line) end
     return 'moved'
   end
-  if was_in then holds.consider(line, plan, near) end
+  if was_in and not limit then holds.consider(line, plan, near) end
   rooms.enter(line, room, size, indexes)
   if unseen and room ~= was_in then wakes.sweep(room) end
   if room ~= was_in then return 'moved' end
-  return too_big and function(order)
-    return accounts.free(placement.spot(host, plan, order, 'now').account, sized)
-  end or nil
+  if not too_big then return nil end
+  local quota = accounts.quota(host, sized)
+  return function(order)
+    -- Behind one that is above the quota, the oldest that is not must get its chance to hold back.
+    return size > quota and quota or accounts.free(placement.spot(host, plan, order, 'now').account, sized)
+  end
 end

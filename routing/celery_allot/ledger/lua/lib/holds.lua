@@ -51,12 +51,13 @@ local function may_move(hold, near)
   return now - hold.since > (2 * leases.longest_ended() + SECOND) * 2 ^ hold.moves
 end
 
+-- Returns true if the line was overtaken, but no host could take it even so.
 function holds.consider(line, plan, near)
   if plan.lenders or not caps_would_fit(line, plan) then return end
   if line.hold and not may_move(line.hold, near) then return end
   if near and not holds.may_take(near.hold, line.order) then near = nil end
   local spots = search.find(plan, line.order, 'hold', near)
-  if not spots then return end
+  if not spots then return not line.hold end
   local needs = {}
   for i, spot in ipairs(spots) do
     if not holds.may_take(spot.host.hold, line.order) then return end

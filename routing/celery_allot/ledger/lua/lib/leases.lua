@@ -5,7 +5,8 @@
 -- Every label of `needs` that is not borrowed is charged to the host and to the cluster.
 
 local NONE = {}
-local WAIT_BUCKETS = { 0.01, 0.1, 1, 10, 60, 600, 3600 }
+local WAIT_BUCKETS = { '0.01', '0.1', '1', '10', '60', '600', '3600' }
+local WAIT_SECONDS = { 0.01, 0.1, 1, 10, 60, 600, 3600 }
 local longest = 0
 
 -- The length of the longest lease that this script has closed.
@@ -61,8 +62,11 @@ end
 
 local function count_wait(task)
   local waited, bucket = now - task.ready, 'inf'
-  for i = #WAIT_BUCKETS, 1, -1 do
-    if waited <= WAIT_BUCKETS[i] * SECOND then bucket = WAIT_BUCKETS[i] end
+  for i = 1, #WAIT_BUCKETS do
+    if waited <= WAIT_SECONDS[i] * SECOND then
+      bucket = WAIT_BUCKETS[i]
+      break
+    end
   end
   store.add('counters', 'waited:' .. bucket, 1)
   store.add('counters', 'waited_ms', math.floor(waited / 1000))

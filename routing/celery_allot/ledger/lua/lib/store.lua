@@ -1,6 +1,6 @@
 -- Records are read once for each script and written back once, at its end.
 
-local tables, sums, bells = {}, {}, {}
+local tables, sums, bells, packed = {}, {}, {}, {}
 
 -- Returns the records that the hash `name` holds, as get, put and drop functions.
 function store.table(name)
@@ -17,12 +17,18 @@ function store.table(name)
     return record or nil
   end
   local function put(id, record)
-    cache[id], changed[id] = record, true
+    cache[id], changed[id], packed[record] = record, true, nil
   end
   local function drop(id)
     cache[id], changed[id] = false, not absent[id] or nil
   end
   return get, put, drop
+end
+
+-- Packs a record for a reply. Unless it is put again, the same bytes are written back.
+function store.pack(record)
+  packed[record] = pack(record)
+  return packed[record]
 end
 
 -- Adds to a field of a hash of numbers. A field that reaches 0 is removed.
@@ -62,7 +68,8 @@ function store.commit(reply)
   for i = 1, #tables do
     local key, cache = tables[i][1], tables[i][2]
     for id in pairs(tables[i][3]) do
-      if cache[id] then call('HSET', key, id, pack(cache[id])) else call('HDEL', key, id) end
+      local record = cache[id]
+      if record then call('HSET', key, id, packed[record] or pack(record)) else call('HDEL', key, id) end
     end
   end
   for name, fields in pairs(sums) do

@@ -9,6 +9,11 @@ function workers.is_dead(id)
   return call('EXISTS', prefix .. 'dead:' .. id) == 1
 end
 
+-- For a worker to remember, in case Redis loses all. It includes those still to report.
+function workers.count()
+  return math.max(meta.workers, meta.recovery and meta.recovery.expected or 0)
+end
+
 function workers.set_caller(worker)
   caller = worker
 end

@@ -1,0 +1,171 @@
+"""Who goes first: order, turns, spreading and hold-backs."""
+
+from collections import Counter
+
+import pytest
+
+
+def overtakers(rig, big, small):
+    """Keeps small tasks coming and ending in turn. Returns how many later ones beat `big`."""
+    later = []
+    for _ in range(40):
+        later += [rig.send(needs) for needs in small]
+        if big in (running := rig.running()):
+            return len(set(later) & set(rig.started))
+        rig.end(min(running, key=rig.started.index))
+    pytest.fail("it starved")
+
+
+def test_priority_comes_first_and_then_age_even_before_any_worker_is_up(rig):
+    subs = [rig.send({"cpu": 1, "memory": n + 1}, priority=n % 3) for n in range(30)]
+    rig.join("a", cpu=1, memory=64)
+    for _ in subs:
+        rig.end(*rig.running())
+    assert rig.started == subs[0::3] + subs[1::3] + subs[2::3]
+
+
+def test_work_spreads_over_the_hosts_that_have_room(rig):
+    for host in "abc":
+        rig.join(host, cpu=4)
+    for _ in range(6):
+        rig.send({"cpu": 1})
+    assert Counter(rig.running().values()) == {"a": 2, "b": 2, "c": 2}
+
+
+def test_tasks_that_come_one_at_a_time_visit_every_host(rig):
+    for host in "abc":
+        rig.join(host, cpu=4)
+    visited = set()
+    for _ in range(3):
+        sub = rig.send({"cpu": 1})
+        visited.add(rig.running()[sub])
+        rig.end(sub)
+    assert visited == set("abc")
+
+
+def test_a_task_for_a_whole_quota_is_not_starved(rig):
+    rig.join("a", cpu=4)
+    for _ in range(4):
+        rig.send({"cpu": 1})
+    assert overtakers(rig, rig.send({"cpu": 4}), [{"cpu": 1}]) <= 1
+
+
+def test_a_task_for_a_whole_cap_is_not_starved(rig):
+    rig.join("a"), rig.join("b")
+    for _ in range(4):
+        rig.send({"api": 1})
+    assert overtakers(rig, rig.send({"api": 4}), [{"api": 1}]) <= 1
+
+
+@pytest.mark.parametrize(
+    ("label", "hopeless"),
+    [("cpu", {"cpu": 5}), ("api", {"api": 5}), ("api", {"api": 4, "cpu": 5})],
+    ids=["above the quota", "above the cap", "for no host"],
+)
+def test_a_big_task_is_not_starved_behind_one_that_can_never_fit(rig, label, hopeless):
+    rig.join("a", cpu=4)
+    for _ in range(4):
+        rig.send({label: 1})
+    rig.send(hopeless)
+    assert overtakers(rig, rig.send({label: 4}), [{label: 1}]) <= 1
+
+
+def test_a_task_for_two_contended_labels_is_not_starved(rig):
+    rig.join("a", big=1, gpu=1)
+    small = [{"big": 1}, {"gpu": 1}]
+    for needs in small:
+        rig.send(needs)
+    assert overtakers(rig, rig.send({"big": 1, "gpu": 1}), small) <= 2
+
+
+def test_a_gang_is_not_starved(rig):
+    for host in "abc":
+        rig.join(host, cpu=2)
+    for _ in range(6):
+        rig.send({"cpu": 1})
+    assert overtakers(rig, rig.gang([{"cpu": 2}] * 3)[0], [{"cpu": 1}]) <= 6
+
+
+def test_a_hold_back_leaves_the_other_hosts_to_later_tasks(rig):
+    rig.join("a", cpu=2), rig.join("b", cpu=2)
+    first = [rig.send({"cpu": 1}) for _ in range(4)]
+    hosts = rig.running()
+    rig.send({"cpu": 2})
+    for _ in range(8):
+        rig.send({"cpu": 1})
+    rig.end(overtaken := first[0])
+    rig.end(rig.started[-1])
+    assert Counter(rig.running().values())[hosts[overtaken]] == 1
+    rig.end(other := next(sub for sub in first if hosts[sub] != hosts[overtaken]))
+    assert Counter(rig.running().values())[hosts[other]] == 2
+
+
+def test_tasks_that_wait_for_a_gpu_leave_the_cpus_to_others(rig):
+    rig.join("a", cpu=4, gpu=["0"])
+    for _ in range(3):
+        rig.send({"cpu": 1, "gpu": 1})
+    light = [rig.send({"cpu": 1}) for _ in range(9)]
+    for sub in light[:6]:
+        assert len(rig.running()) == 4
+        rig.end(sub)
+
+
+def test_a_request_that_can_never_fit_holds_nothing_back(rig):
+    rig.join("a", cpu=2)
+    rig.send({"cpu": 3, "db": 2})
+    light = [rig.send({"cpu": 1, "db": 1}) for _ in range(6)]
+    for sub in light[:4]:
+        assert len(rig.running()) == 2
+        rig.end(sub)
+
+
+def test_the_child_of_a_running_task_passes_a_hold_back(rig):
+    rig.join("a", cpu=2)
+    parent = rig.send({"cpu": 1})
+    big = rig.send({"cpu": 2})
+    rig.end(rig.send({"cpu": 1}))
+    stranger, child = rig.send({"cpu": 1}), rig.send({"cpu": 1}, parent=parent)
+    assert rig.running().keys() == {parent, child}
+    rig.end(child), rig.end(parent)
+    assert rig.running().keys() == {big} and stranger not in rig.started
+
+
+def test_keys_take_turns(rig):
+    rig.join("a", slots=1)
+    for _ in range(100):
+        rig.send({"tenant:x": 1})
+    few = [rig.send({"tenant:y": 1}) for _ in range(5)]
+    for _ in range(11):
+        rig.end(*rig.running())
+    assert set(few) <= set(rig.started)
+
+
+def test_a_paused_key_does_not_let_other_keys_starve_tasks_with_none(rig):
+    rig.join("a", slots=1, cpu=1)
+    rig.set_limit("tenant:x", 0)
+    rig.send({"tenant:x": 1})
+    for _ in range(30):
+        rig.end(rig.send({"cpu": 1}))
+    rig.send({"tenant:y": 1})
+    assert overtakers(rig, rig.send({"cpu": 1}), [{"tenant:y": 1}] * 2) <= 2
+
+
+def test_a_task_that_never_started_goes_back_to_its_place(rig):
+    worker = rig.join("a", cpu=1)
+    first, _ = rig.send({"cpu": 1}), rig.send({"cpu": 1})
+    worker.closing = True
+    rig.join("b", cpu=0)
+    assert rig.running() == {}
+    rig.set_limit("cpu", 1, "b")
+    assert rig.running() == {first: "b"}
+
+
+def test_a_small_task_is_found_behind_many_sizes_that_do_not_fit(rig):
+    rig.join("a", memory=1000)
+    rig.send({"memory": 990})
+    small = rig.send({"memory": 10})
+    for size in range(100):
+        rig.send({"memory": 1001 + size})
+    last = rig.send({"memory": 9})
+    rig.end(small)
+    assert last in rig.running()

@@ -1,0 +1,193 @@
+"""Lost replies, restarts, bad data and a full Redis."""
+
+import pytest
+from redis.exceptions import OutOfMemoryError
+
+from celery_allot.ledger.address import Address
+from celery_allot.ledger.client import Client
+from celery_allot.ledger.keys import FORMAT
+from celery_allot.ledger.transitions import Ledger
+from celery_allot.model.errors import ConfigError
+from tests.ledger.books import PREFIX
+from tests.ledger.rig import PERIOD
+
+
+def test_a_grant_whose_reply_was_lost_is_handed_over_again(rig):
+    worker = rig.join("a", cpu=1)
+    sub = rig.send({"cpu": 1})
+    replies = [worker.sync(lose_reply) for lose_reply in (True, True, False)]
+    first, second, third = ([grant.record for grant in reply.grants] for reply in replies)
+    assert first == second == third and rig.started == [sub]
+    assert worker.sync().grants == []
+
+
+def test_a_submit_that_is_repeated_after_its_task_ended_does_not_run_it_again(rig):
+    rig.join("a", cpu=1)
+    rig.end(sub := rig.send({"cpu": 1}))
+    assert rig.submit(rig.bundle({"cpu": 1}), sub)[1] == {"repeated": True}
+    assert rig.running() == {}
+
+
+@pytest.mark.parametrize("keeps", ["an older state", "nothing"])
+def test_after_a_restart_nothing_is_granted_until_every_holder_has_reported(rig, keeps):
+    first, second = rig.join("a"), rig.join("b", cpu=1)
+    saved = rig.save() if keeps != "nothing" else None
+    holder = rig.send({"cpu": 1, "db": 2})
+    rig.settle()
+    rig.restart(saved)
+    second.silent = True
+    first.sync()
+    waiter, free = rig.send({"db": 1}), rig.send({"api": 1})
+    rig.wait(PERIOD / 2)
+    assert rig.running().keys() == {holder}
+    second.silent = False
+    assert rig.running().keys() == {holder, free}
+    rig.end(holder)
+    assert rig.running().keys() == {waiter, free}
+
+
+def test_a_second_wipe_does_not_forget_a_holder_that_has_yet_to_report(rig):
+    rig.join("a"), rig.join("b", cpu=1)
+    holder = rig.send({"cpu": 1, "db": 2})
+    rig.settle()
+    rig.holder(holder).silent = True
+    for _ in range(2):
+        rig.restart(None), rig.settle()
+    rig.send({"db": 1})
+    rig.wait(PERIOD / 2)
+    assert rig.running().keys() == {holder}
+
+
+def test_a_holder_that_never_reports_is_waited_for_one_period(rig):
+    rig.join("a"), rig.join("b")
+    rig.restart(rig.save())
+    rig.workers[1].silent = True
+    sub = rig.send({"db": 1}, on_host="a")
+    rig.wait(PERIOD - 1)
+    assert not rig.running()
+    rig.wait(2)
+    assert sub in rig.running()
+
+
+def test_a_task_that_ended_does_not_run_again_when_redis_forgets_that(rig):
+    rig.join("a", cpu=1)
+    subs = [rig.send({"cpu": 1}) for _ in range(3)]
+    saved = rig.save()
+    rig.end(subs[0]), rig.end(subs[1])
+    rig.restart(saved)
+    rig.settle(), rig.wait(2), rig.end(subs[2])
+    assert rig.started == subs and not rig.books().tasks
+
+
+def test_a_death_that_redis_forgot_still_counts_as_a_delivery(rig):
+    worker = rig.join("a", cpu=1)
+    sub = rig.send({"cpu": 1})
+    saved = rig.save()
+    rig.end(sub, "died")
+    worker.endings.clear()
+    rig.restart(saved)
+    rig.settle(), rig.wait(2)
+    assert worker.endings[sub]["deliveries"] == 1
+
+
+def test_a_report_that_arrives_late_frees_no_lease_granted_since(rig):
+    rig.join("a", cpu=1)
+    rig.restart(rig.save())
+    rig.settle()
+    late = [call for call in rig.client.calls if call[0] == "report"][-1]
+    rig.wait(2)
+    sub = rig.send({"cpu": 1})
+    lease = rig.running() and rig.lease(sub)
+    rig.client.send(late)
+    assert rig.books().leases[sub]["token"] == lease["token"]
+
+
+def test_tokens_still_rise_after_redis_has_lost_everything(rig):
+    rig.join("a", cpu=2)
+    before = rig.send({"cpu": 1})
+    token = rig.running() and rig.lease(before)["token"]
+    rig.end(before), rig.restart(None), rig.settle()
+    after = rig.send({"cpu": 1})
+    rig.wait(2)
+    assert rig.lease(after)["token"] > token
+
+
+def test_a_corrupt_item_on_a_queue_is_set_aside(rig):
+    worker = rig.join("a", cpu=1)
+    rig.redis.rpush(f"{PREFIX}queue:{worker.id}", b"\xff\x00" * 10_000, "")
+    sub = rig.send({"cpu": 1})
+    assert worker.sync().corrupt == 2 and rig.started == [sub]
+    assert rig.redis.lrange(PREFIX + "corrupt", 0, -1) == [b"", b"\xff\x00" * 2048]
+
+
+def test_a_newer_format_is_refused_and_left_as_it_is(rig, ledger_redis):
+    rig.join("a")
+    rig.redis.hset(PREFIX + "meta", "format", FORMAT + 1)
+    before = rig.books().keys
+    ledger = Ledger(Client(Address(ledger_redis[0].url()), PREFIX, timeout=30))
+    with pytest.raises(ConfigError, match=f"format {FORMAT + 1}, but this release reads"):
+        ledger.set_limit("db", 1)
+    assert rig.books().keys == before
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [{"rank": 2}, {"rank": -1}, {"rank": "0"}, {"rank": True}, {"size": None}, {"strategy": "x"}],
+)
+def test_a_place_that_no_gang_has_is_refused_with_nothing_stored(rig, fault):
+    with pytest.raises(ConfigError, match="no place in one"):
+        rig.send({"cpu": 1}, gang={"id": "g", "rank": 0, "size": 2, "strategy": "pack"} | fault)
+    assert not rig.books().keys
+
+
+@pytest.mark.parametrize("kin", [{"parent": {"sub": "t1"}}, {"within": "r1"}, {"within": {"x": 1}}])
+def test_a_sender_or_lender_that_is_no_id_is_refused_with_nothing_stored(rig, kin):
+    with pytest.raises(ConfigError, match="ids from the ledger"):
+        rig.send({"cpu": 1}, **kin)
+    assert not rig.books().keys
+
+
+def test_members_that_disagree_on_their_gangs_size_do_not_form_one(rig):
+    rig.join("a", cpu=4)
+    place = {"id": "g", "strategy": "pack"}
+    subs = [rig.send({"cpu": 1}, gang=place | {"rank": n, "size": n + 2}) for n in (0, 5)]
+    rig.wait(61)
+    assert rig.endings() == dict.fromkeys(subs, "incomplete")
+
+
+def test_a_full_redis_refuses_a_submit_whole_and_lets_running_work_drain(rig):
+    rig.join("a", cpu=1)
+    subs = [rig.send({"cpu": 1}) for _ in range(3)]
+    rig.settle()
+    before = rig.books().substance()
+    rig.redis.config_set("maxmemory", 1)
+    try:
+        with pytest.raises(OutOfMemoryError):
+            rig.send({"cpu": 1})
+        assert rig.books().substance() == before
+        for sub in subs:
+            rig.end(sub)
+    finally:
+        rig.redis.config_set("maxmemory", 0)
+    assert not rig.books().tasks
+
+
+def test_purge_discards_what_waits_for_a_queue_and_nothing_else(rig):
+    rig.join("a", cpu=1)
+    kept = {rig.send({"cpu": 1}), rig.send({"cpu": 1}, queue="side")}
+    kept |= {rig.send({"cpu": 1}, delay=5), rig.reserve([{"cpu": 1}])}
+    for size in range(120):
+        rig.send({"cpu": 1, "memory": 1 + size % 40})
+    rig.gang([{"cpu": 1}] * 3)
+    assert rig.ledger.purge(["celery"]) == 123
+    books = rig.books()
+    books.check()
+    assert books.tasks.keys() == kept and rig.endings() == {}
+
+
+def test_a_request_is_refused_only_above_every_cap_that_is_known(rig):
+    rig.join("a")
+    over = {"db": (3_000_000, 1_000_000)}
+    assert rig.ledger.refusal(over) == {"why": "cap", "label": "db", "cap": 2_000_000}
+    rig.set_limit("db", 3)
+    assert rig.ledger.refusal(over) is None
