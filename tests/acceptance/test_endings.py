@@ -1,5 +1,6 @@
 """Every way that a task can end frees its lease, and only once the task has stopped."""
 
+import celery
 import pytest
 from celery import chord
 from celery.exceptions import ChordError, TaskRevokedError, TimeLimitExceeded
@@ -10,6 +11,7 @@ from tests.support import shop
 from tests.support.gates import running
 
 HOSTS = {"a": {}, "b": {}}
+REJECTED = "FAILURE" if celery.VERSION >= (5, 7) else "PENDING"
 
 
 @pytest.fixture
@@ -23,7 +25,7 @@ def assert_the_lock_is_free():
 
 @pytest.mark.parametrize(
     ("how", "state"),
-    [("return", "SUCCESS"), ("raise", "FAILURE"), ("ignore", "PENDING"), ("reject", "FAILURE")],
+    [("return", "SUCCESS"), ("raise", "FAILURE"), ("ignore", "PENDING"), ("reject", REJECTED)],
 )
 def test_an_ending_of_its_own_frees_the_cap(cluster, marker, how, state):
     result = shop.end.delay(how, str(marker))
