@@ -16,11 +16,18 @@ LEASE = SHORT_LEASE
 
 def test_a_warm_shutdown_takes_no_new_task_and_renews_the_running_ones(yard):
     result, attempt = yard.run_on("a", capped.s())
-    worker = yard.worker("a")
+    worker, consumer = yard.worker("a"), yard.consumer("a")
+    # These are granted to a, which claims nothing until it has been told to shut down.
+    consumer.suspend()
+    yard.app.allot.drain("b")
+    others = [uncapped.delay(seconds=0) for _ in range(2)]
+    yard.app.allot.resume("b")
 
     worker.stop(wait=False)
+    consumer.terminate()
+    consumer.resume()
     yard.wait_until(lambda: "a" not in yard.online())
-    others = [uncapped.delay(seconds=0) for _ in range(8)]
+    others += [uncapped.delay(seconds=0) for _ in range(6)]
     over = time.monotonic() + 1.25 * LEASE
     yard.wait_until(lambda: yard.signs.attempts() and attempt.last_sign > over)
 
