@@ -22,7 +22,7 @@ def visit(browser):
     contexts, faults = [], []
 
     def visit(flower, path="/allot", **options):
-        contexts.append(browser.new_context(**options))
+        contexts.append(browser.new_context(reduced_motion="reduce", **options))
         page = contexts[-1].new_page()
         page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", faults.append)

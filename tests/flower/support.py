@@ -53,6 +53,7 @@ def find_chromium():
 def chromium():
     flags = [
         "--disable-background-networking",
+        "--disable-gpu",
         "--no-proxy-server",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     ]

@@ -1,6 +1,7 @@
 """The parts of the page, as HTML that its script puts in place by id."""
 
 import json
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -23,7 +24,7 @@ T = TypeVar("T")
 _KEEP_SECONDS = 1
 _ATTEMPTS = 1000
 _TASKS_A_PAGE = 10
-_SEARCH_STEPS = 5
+_SEARCH_SECONDS = 2
 _LONGEST_ARGUMENTS = 2000
 
 # Templates escape every value. `plain` also spells out what a browser would hide or reorder.
@@ -97,12 +98,10 @@ class Waiting(Part):
         self.write(_render("waiting", page=page, search=search, reason=reason, later=bool(cursor)))
 
     def _find(self, search: str, reason: str, cursor: str | None) -> WaitingPage:
-        """A search can come back short, so this follows it for a few steps."""
-        views = self.context.views
+        """A search can come back short, so this follows it for a while."""
+        views, stop = self.context.views, time.monotonic() + _SEARCH_SECONDS
         page = views.waiting(search, reason, cursor, _TASKS_A_PAGE)
-        for _ in range(_SEARCH_STEPS):
-            if page.next is None or len(page.tasks) >= _TASKS_A_PAGE:
-                break
+        while page.next and len(page.tasks) < _TASKS_A_PAGE and time.monotonic() < stop:
             more = views.waiting(search, reason, page.next, _TASKS_A_PAGE - len(page.tasks))
             page = WaitingPage(more.now, page.tasks + more.tasks, more.next)
         return page
