@@ -40,10 +40,13 @@ redis: .venv/.installed
 	$(INSTALL) -e '.[test,lint]'
 	@touch $@
 
-.PHONY: chaos test-servers test-manifests test-slurm test-torch
+.PHONY: chaos test-scale test-servers test-manifests test-slurm test-torch
 
 chaos: .venv/.installed-dev redis
 	.venv/bin/pytest -m chaos -s
+
+test-scale: .venv/.installed-dev redis
+	.venv/bin/pytest -m scale
 
 test-servers: .venv/.installed-dev redis \
 		$(addprefix .tools/conda/,redis-server redis-6 valkey-server rabbitmq-server)

@@ -41,7 +41,7 @@ class Client:
         self.answered = 0.0
         self._timeout = timeout
         self._patience = patience
-        self._meta = self.keys("meta")
+        self._meta = self.keys("meta").encode(errors="surrogateescape")
         self._pool: redis.ConnectionPool | None = None
         self._idle: list[Connection] = []
         self._pid = os.getpid()
@@ -164,8 +164,12 @@ class Client:
 
     def _evaluate(self, connection: Connection, name: str, *arguments: bytes) -> bytes:
         source, sha = script(name)
+        # Packed here: redis-py's general packer costs a noticeable part of a .delay().
+        words = (b"EVALSHA", sha.encode(), b"1", self._meta, *arguments)
+        bulks = [b"$%d\r\n%b\r\n" % (len(word), word) for word in words]
+        command = b"".join([b"*%d\r\n" % len(words), *bulks])
         try:
-            connection.send_command("EVALSHA", sha, 1, self._meta, *arguments)
+            connection.send_packed_command([command], check_health=False)
             reply: bytes = connection.read_response()
         except exceptions.NoScriptError:
             connection.send_command("EVAL", source, 1, self._meta, *arguments)
