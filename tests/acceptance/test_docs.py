@@ -10,6 +10,9 @@ import pytest
 from tests.support.pages import blocks, follow
 from tests.support.terminal import ROOT
 
+# A page starts a dozen Python processes, one after another.
+pytestmark = pytest.mark.timeout(300)
+
 DOCS = ROOT / "docs"
 HOW_TO = DOCS / "how-to"
 LINKING = [ROOT / "README.md", ROOT / "app" / "README.md", *sorted(DOCS.rglob("*.md"))]
