@@ -4,7 +4,7 @@ import sys
 from random import Random
 
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from celery_allot.ledger.codec import unpack
 from celery_allot.ledger.shapes import STRATEGIES
@@ -232,13 +232,12 @@ class LedgerMachine(RuleBasedStateMachine):
         if sub := self.rig.reserve(bundles, strategy, owner, **self._kin(kin, number)):
             self.reservations.append(sub)
 
-    @precondition(lambda self: self.reservations)
     @rule(number=picks, close=st.booleans())
     def renew_or_close(self, number, close):
         sub = pick(self.reservations, number)
-        if close:
+        if sub and close:
             self.rig.ledger.unreserve(sub)
-        else:
+        elif sub:
             self.rig.ledger.renew(sub, PERIOD)
 
     @rule(number=picks, lose_reply=st.booleans())

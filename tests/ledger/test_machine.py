@@ -4,6 +4,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis.errors import FlakyFailure
 from hypothesis.stateful import run_state_machine_as_test
 
 from tests.ledger.machine import SMALL_STEPS, LedgerMachine
@@ -24,10 +25,10 @@ MUTATIONS = {
 }
 
 
-def explore(redis, edits, runs, phases):
+def explore(redis, edits, runs, phases, offset=0):
     seen = set()
     run_state_machine_as_test(
-        seed(SEED)(lambda: LedgerMachine(redis, edits, seen)),
+        seed(SEED + offset)(lambda: LedgerMachine(redis, edits, seen)),
         settings=settings(
             max_examples=runs,
             stateful_step_count=30,
@@ -44,11 +45,19 @@ def explore(redis, edits, runs, phases):
 @pytest.mark.timeout(0 if "LEDGER_RUNS" in os.environ else 600)
 @pytest.mark.parametrize("edits", [(), SMALL_STEPS], ids=["as shipped", "in small steps"])
 def test_no_order_of_calls_breaks_a_rule(ledger_redis, edits):
-    seen = explore(ledger_redis[1], edits, RUNS, PHASES)
-    assert seen >= {"running", "ending", "hold", "gang", "reservation", "lender", "devices"}
+    unseen = {"ending", "hold", "gang", "reservation", "lender", "devices", "recovery"}
+    # What a seed yields changes with Hypothesis's release, so it goes on until it has met them all.
+    for offset in range(10):
+        unseen -= explore(ledger_redis[1], edits, RUNS, PHASES, offset)
+        if not unseen:
+            return
+    pytest.fail(f"no run came across {unseen}")
 
 
 @pytest.mark.parametrize("complaint", MUTATIONS)
 def test_the_machine_notices_a_fault_put_into_the_scripts(ledger_redis, complaint):
-    with pytest.raises(AssertionError, match=complaint):
+    # Redis picks set members at random, so Hypothesis's replay of a failure may take another path.
+    with pytest.raises((AssertionError, FlakyFailure)) as caught:
         explore(ledger_redis[1], [MUTATIONS[complaint]], 200, [Phase.generate])
+    failures = getattr(caught.value, "exceptions", [caught.value])
+    assert any(complaint in str(failure) for failure in failures)

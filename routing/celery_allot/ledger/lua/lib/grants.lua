@@ -61,7 +61,7 @@ end
 -- Returns 'moved' when the head or the room has changed. Otherwise the line stays, and the result
 -- is a function from order to the size that would fit, if a smaller line of the room may fit.
 function grants.examine(line, host)
-  local plan = plans.make(line.shape)
+  local plan = plans.of(line)
   local doom = plans.doom(plan)
   if doom then
     tasks.cancel(tasks.get(line.head), doom)

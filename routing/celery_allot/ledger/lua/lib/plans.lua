@@ -6,6 +6,7 @@
 --   passes   whether hold-backs let it through
 
 local ANY = { 'any' }
+local of_line = {}
 
 local function lenders_of(within)
   local lender = within and tasks.get(within.sub)
@@ -64,8 +65,16 @@ function plans.make(shape)
   }
 end
 
+-- Labels do not change once a script has begun to grant, but lenders and parents may.
+function plans.of(line)
+  local shape = line.shape
+  if shape.within or shape.parent then return plans.make(shape) end
+  of_line[line.id] = of_line[line.id] or plans.make(shape)
+  return of_line[line.id]
+end
+
 -- Returns where the line waits for a host: room, size, indexes, and the label that gives the size.
-function plans.room(plan, line)
+local function room_for(plan, line)
   if not plan.simple then
     return (plan.lenders and 'b' or plan.passes and 'q' or 'g') .. line.id, 0, ANY
   end
@@ -83,6 +92,11 @@ function plans.room(plan, line)
   if bundle.on_host and not bundle.pattern then indexes = { '@' .. bundle.on_host } end
   local room = (plan.passes and 'i' or 'h') .. store.digest(pack(key))
   return room, sized and own[sized] or 0, indexes, sized
+end
+
+function plans.room(plan, line)
+  plan.room = plan.room or { room_for(plan, line) }
+  return unpack(plan.room, 1, 4)
 end
 
 -- Returns why the request can never be granted, if it cannot.

@@ -33,7 +33,10 @@ end
 
 -- Some labels were given back on a host. `slots_too` says that slots may have been the limit.
 function wakes.freed(host, needs, slots_too)
-  if slots_too and needs[SLOTS] then return wakes.host(host) end
+  -- The index of slots lists every room that those of the other labels do.
+  if slots_too and needs[SLOTS] or known[pack('index', SLOTS, host.name, false)] then
+    return wakes.host(host)
+  end
   if meta.parked[SLOTS] then
     for label in pairs(needs) do
       local spec = labels.spec(label)
