@@ -27,15 +27,25 @@ APP = "tests.support.shop:app"
 
 @pytest.fixture
 def allot(cluster):
+    """Runs a command in this process, which saves the second that `celery` takes to start."""
+
     def run(*args, code=0):
-        done = cluster.celery("allot", *args)
-        assert done.returncode == code, done.stdout + done.stderr
-        assert "Traceback" not in done.stderr
-        return done.stdout if done.stdout else done.stderr
+        obj = CLIContext(shop.app, no_color=True, workdir=None)
+        done = CliRunner().invoke(cli.allot, args, obj=obj, catch_exceptions=False)
+        assert done.exit_code == code, done.output
+        return done.stdout or done.stderr
 
     yield run
     for host in HOSTS:
         shop.allot.resume(host)
+    for label, host in (("db", None), ("video", None), ("video", "*"), ("gpu", "typo")):
+        shop.allot.reset_limit(label, host)
+
+
+def typed(cluster, *args):
+    done = cluster.celery("allot", *args)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
 
 
 def paste(cluster, text):
@@ -54,7 +64,7 @@ def test_an_operator_finds_why_a_task_waits_and_follows_the_advice(cluster, allo
     running(cluster, 2)
     waiter = shop.query.delay(gate)
 
-    status, why = allot("status"), allot("why", waiter.id)
+    status, why = typed(cluster, "status"), typed(cluster, "why", waiter.id)
 
     assert status.startswith("2 of 2 hosts online, 2 running, 1 waiting\n")
     assert ["db", "2", "0", "2", "1"] in rows(status)
@@ -91,7 +101,7 @@ def test_a_key_with_control_characters_is_harmless_and_its_advice_works(cluster,
     results = [shop.sync.delay(gate, "\x1b[2J='$(exit)\nx") for _ in range(2)]
     running(cluster, 1)
 
-    why = allot("why", results[1].id)
+    why = typed(cluster, "why", results[1].id)
     answer = paste(cluster, why)
 
     assert all(line.isprintable() for line in (why + answer).split("\n"))
@@ -110,18 +120,15 @@ def test_a_quota_is_set_and_reset_on_hosts_that_match_a_pattern(cluster, allot, 
     assert cluster.peak("video", host="b") == 2
     wrong = allot("reset", "video", "--host", "a")
     assert "was not set live" in wrong
-    assert "is no longer set live" in paste(cluster, wrong)
+    assert wrong.endswith("allot reset video --host '*'\n")
+    assert "is no longer set live" in allot("reset", "video", "--host", "*")
     gate.open()
     values(results)
 
 
 def test_a_set_that_may_not_do_what_was_meant_gets_a_note(cluster, allot):
-    try:
-        assert "--host '*'" in allot("set", "video=2")
-        assert "no known host matches typo" in allot("set", "gpu=ids:0,1", "--host", "typo")
-    finally:
-        shop.allot.reset_limit("video")
-        shop.allot.reset_limit("gpu", "typo")
+    assert "--host '*'" in allot("set", "video=2")
+    assert "no known host matches typo" in allot("set", "gpu=ids:0,1", "--host", "typo")
 
 
 def test_drain_wait_returns_once_the_host_is_empty(cluster, allot, gate):
@@ -232,9 +239,6 @@ def test_alive_and_check_pass_on_a_healthy_cluster(allot):
         ("timeline --trace no/such/folder.json", 1, "Cannot write no/such/folder.json"),
     ],
 )
-def test_bad_input_gets_a_message_and_changes_nothing(cluster, line, code, words):
-    done = CliRunner().invoke(cli.allot, shlex.split(line), obj=CLIContext(shop.app, True, None))
-
-    assert (done.exit_code, type(done.exception)) == (code, SystemExit)
-    assert words in done.output
+def test_bad_input_gets_a_message_and_changes_nothing(allot, line, code, words):
+    assert words in allot(*shlex.split(line), code=code)
     assert "set live" not in str(shop.allot.status())

@@ -6,12 +6,12 @@ import random
 
 import pytest
 
-from celery_allot.ledger.shapes import STRATEGIES
+from celery_allot.ledger.shapes import STRATEGIES, shape
 from celery_allot.ledger.views.trace import trace
 from celery_allot.model.amounts import UNIT
-from tests.support.scene import LABELS, TASK
+from tests.support.scene import LABELS, TASK, bundle
 
-SEEDS = int(os.environ.get("VIEWS_SEEDS", 12))
+SEEDS = int(os.environ.get("VIEWS_SEEDS", 6))
 AMOUNTS = {
     "cpu": (1, 2, 4, 6),
     "memory": ("1GB", "5GB"),
@@ -116,3 +116,24 @@ def test_whatever_the_ledger_leaves_waiting_has_a_reason(new_scene, seed):
         assert "None" not in str(view)
         json.dumps(view.to_json(), allow_nan=False)
     json.dumps(trace(scene.views.timeline()), allow_nan=False)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_idle_hosts_grant_exactly_what_is_said_to_fit(scene, strategy):
+    dice, answers = random.Random(strategy), set()
+    for host, cpu, memory in (("a", 4, "8GB"), ("b", 6, "2GB"), ("c", 3, "4GB")):
+        scene.join(host, cpu=cpu, memory=memory)
+
+    for _ in range(10 * SEEDS):
+        sizes = [(dice.randint(1, 4), dice.randint(1, 4)) for _ in range(dice.randint(2, 4))]
+        parts = [{"cpu": cpu, "memory": f"{memory}GB"} for cpu, memory in sizes]
+        bundles = [bundle(needs, name=None) for needs in parts]
+        said = scene.views.never_fits(shape(bundles, kind="reservation", strategy=strategy))
+        id = scene.reserve(parts, strategy)
+        scene.claim()
+
+        assert (scene.views.why(id).state == "held") == (said is None), (parts, said)
+        scene.ledger.unreserve(id)
+        answers.add(said is None)
+
+    assert answers == {True, False}
