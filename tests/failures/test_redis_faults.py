@@ -84,7 +84,8 @@ def test_an_emptied_redis_grants_nothing_until_every_holder_has_reported(yard, r
 
 
 def test_a_worker_started_during_an_outage_lets_the_survivors_report_first(tmp_path):
-    with Yard(tmp_path, "a") as yard:
+    # The survivor is cut off for as long as the newcomer takes to start.
+    with Yard(tmp_path, "a", lease=4 * LEASE) as yard:
         first, _ = yard.run_on("a", capped.s())
         yard.proxy("a").cut()
         yard.proxy("b").cut()

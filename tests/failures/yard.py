@@ -21,7 +21,9 @@ _PER_TASK_KEYS = (
 
 
 class Yard(LocalCluster):
-    def __init__(self, folder, hosts="ab", *, app="tests.failures.depot:app", lease=30, **options):
+    def __init__(
+        self, folder, hosts="ab", *, app="tests.failures.depot:app", lease=DEFAULT_LEASE, **options
+    ):
         env = {signs.FOLDER: str(folder), "DEPOT_LEASE": str(lease), **options.pop("env", {})}
         super().__init__(app, env=env, record=False, **options)
         self.files = folder

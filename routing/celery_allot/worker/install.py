@@ -29,6 +29,7 @@ _QUOTA = click.Option(
     metavar="LABEL=AMOUNT",
     help="This host's quota of a label, such as big_ram=2, memory=48GB or gpu=ids:0,1.",
 )
+_CHECK_SECONDS = 0.5
 _FAREWELL_SECONDS = 3
 
 
@@ -176,7 +177,7 @@ class Handover(bootsteps.StartStopStep):  # type: ignore[misc]
     def start(self, consumer: Any) -> None:
         placement = consumer.controller.allot
         placement.tell_consumer(consumer)
-        self._timer = consumer.timer.call_repeatedly(2, placement.check_guard)
+        self._timer = consumer.timer.call_repeatedly(_CHECK_SECONDS, placement.check_guard)
 
     def stop(self, consumer: Any) -> None:
         if self._timer is not None:
