@@ -11,7 +11,7 @@ from tests.flower.support import APP, OPEN_API, scrape
 pytestmark = pytest.mark.timeout(400)
 
 
-@pytest.fixture(scope="module", params=[4000])
+@pytest.fixture(scope="module", params=[4000, pytest.param(100_000, marks=pytest.mark.scale)])
 def backlog(request):
     return request.param
 
