@@ -5,7 +5,7 @@ import pytest
 from celery_allot import AllotError, LeaseLost
 from tests.setups.rig import assert_it_works, both, collect
 
-CARGO = "x" * 10_000
+CARGO = "x" * 400_000
 
 
 def contents(client):
@@ -34,9 +34,9 @@ def test_a_backlog_leaves_room_for_the_results_and_next_steps_of_running_work(ri
     conf, client = both(server.url()), server.client()
     rig.worker(conf)
     app = rig.app(conf)
-    chain = (app.locked.s(gate.path) | app.locked.si(0, CARGO * 10)).delay()
+    chain = (app.locked.s(gate.path) | app.locked.si(0, CARGO * 2)).delay()
     rig.until(gate.reached)
-    client.config_set("maxmemory", client.info()["used_memory"] + 200 * len(CARGO))
+    client.config_set("maxmemory", "64mb")
 
     accepted = []
     with pytest.raises(AllotError, match="out of memory"):
