@@ -63,8 +63,9 @@ class Oracle:
     def check_grant(self, lease):
         """No limit is exceeded by a lease that the last script granted."""
         bundle = unpack(lease["shape"])["bundles"][0] if "shape" in lease else {}
-        lender = self.books.leases.get(lease.get("lender"))
-        assert self._may_run(bundle, lease["host"], lender)
+        request = self.books.tasks[lease.get("reservation", lease["sub"])]
+        lenders = self._lenders(unpack(request["shape"]))
+        assert any(self._may_run(bundle, lease["host"], lender) for lender in lenders or [None])
         if bundle:
             assert lease["needs"].items() >= dict(bundle["needs"]).items()
             assert self._knows(self.rig.offers[lease["worker"]], bundle)

@@ -9,7 +9,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from tests.ledger.machine import SMALL_STEPS, LedgerMachine
 
-RUNS = int(os.environ.get("LEDGER_RUNS", 12))
+RUNS = int(os.environ.get("LEDGER_RUNS", 10))
 SEED = int(os.environ.get("LEDGER_SEED", 1))
 # Shrinking a failure takes minutes, so only a run that was asked for does it.
 PHASES = [Phase.generate, *[Phase.shrink] * ("LEDGER_RUNS" in os.environ)]

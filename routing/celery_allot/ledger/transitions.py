@@ -87,7 +87,7 @@ class Ledger:
         count = 0
         while True:
             reply = self._run("purge", call)
-            count += reply.pop("count")
+            count += int(reply.pop("count"))
             if "cursor" not in reply:
                 return count
             call |= reply

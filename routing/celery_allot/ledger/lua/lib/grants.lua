@@ -89,6 +89,8 @@ function grants.examine(line, host)
     spots = fits and { spot }
   elseif host and room == was_in and not line.hold and not may_help(plan, line.order, host) then
     return nil
+  elseif host and room == was_in and plan.shape.strategy == 'strict_pack' and not plan.lenders then
+    spots = strategies.arrange('strict_pack', plan.parts, { placement.spot(host, plan, line.order, 'now') })
   elseif room ~= was_in and plan.simple and not line.hold and rooms.proves_full(room, line, size) then
     rooms.enter(line, room, size, indexes)
     return 'moved'

@@ -2,6 +2,9 @@
 -- hosts and caps that it needs. Each host and cap has one hold-back at most, the oldest. It binds
 -- only later lines, so the oldest request is never held back, and hold-backs cannot deadlock.
 
+-- A gang that fits nowhere must not cost a look at every host on each release.
+local SEARCH_PAUSE = SECOND
+
 function holds.may_take(hold, order)
   return not hold or hold.order >= order
 end
@@ -56,7 +59,12 @@ function holds.consider(line, plan, near)
   if plan.lenders or not caps_would_fit(line, plan) then return end
   if line.hold and not may_move(line.hold, near) then return end
   if near and not holds.may_take(near.hold, line.order) then near = nil end
-  local spots = search.find(plan, line.order, 'hold', near)
+  if line.searched and now - line.searched < SEARCH_PAUSE then return not line.hold end
+  local spots, _, widely = search.find(plan, line.order, 'hold', near)
+  if widely and not spots then
+    line.searched = now
+    lines.save(line)
+  end
   if not spots then return not line.hold end
   local needs = {}
   for i, spot in ipairs(spots) do

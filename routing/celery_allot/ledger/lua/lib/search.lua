@@ -1,4 +1,5 @@
--- Finds hosts for a plan. Returns a spot for each part, or nil and whether hosts were left unseen.
+-- Finds hosts for a plan. Returns a spot for each part, or nil; then whether hosts were left unseen,
+-- and whether it had to look at more than the first few.
 
 local COMPARED, SCANNED = 4, 32
 
@@ -63,8 +64,8 @@ local function find_many(plan, order, mode, limit)
     return a.host.name < b.host.name
   end)
   local chosen = strategies.arrange(plan.shape.strategy, plan.parts, spots)
-  if not chosen and cut then return find_many(plan, order, mode, math.huge) end
-  return chosen
+  if chosen or not cut then return chosen end
+  return find_many(plan, order, mode, math.huge), false, true
 end
 
 local function find_lent(plan, order, mode, near)
