@@ -169,3 +169,16 @@ def test_a_small_task_is_found_behind_many_sizes_that_do_not_fit(rig):
     last = rig.send({"memory": 9})
     rig.end(small)
     assert last in rig.running()
+
+
+def test_a_request_older_than_a_hold_back_is_found_behind_many_that_do_not_fit(rig):
+    rig.join("a", cpu=2, memory=100)
+    first, _ = rig.send({"memory": 40}), rig.send({"cpu": 1})
+    for extra in range(40):
+        rig.send({"memory": 101 + extra})
+    older = rig.send({"memory": 70})
+    rig.send({"cpu": 2, "memory": 50})
+    rig.end(rig.send({"cpu": 1}))
+    assert "hold" in rig.books().hosts["a"]
+    rig.end(first)
+    assert older in rig.running()

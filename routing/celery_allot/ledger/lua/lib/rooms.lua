@@ -72,14 +72,20 @@ function rooms.first_fitting(room, free)
   local sizes = prefix .. 'sizes:' .. room
   local most = free(-1)
   if most <= 0 or call('ZCOUNT', sizes, '-inf', most) == 0 then return nil end
-  local front = call('ZRANGE', prefix .. 'room:' .. room, 0, LOOKAHEAD - 1, 'WITHSCORES')
-  local ids = {}
-  for i = 1, #front, 2 do ids[#ids + 1] = front[i] end
-  for i, size in ipairs(call('ZMSCORE', sizes, unpack(ids))) do
-    local order = tonumber(front[2 * i])
-    if tonumber(size) <= free(order) then return ids[i], order end
-  end
-  local id = call('ZREVRANGEBYSCORE', sizes, free(math.huge), '-inf', 'LIMIT', '0', '1')[1]
+  local least, start = free(math.huge), 0
+  repeat
+    local front = call('ZRANGE', prefix .. 'room:' .. room, start, start + LOOKAHEAD - 1, 'WITHSCORES')
+    local ids, fits = {}, least
+    for i = 1, #front, 2 do ids[#ids + 1] = front[i] end
+    for i, size in ipairs(ids[1] and call('ZMSCORE', sizes, unpack(ids)) or ids) do
+      local order = tonumber(front[2 * i])
+      fits = free(order)
+      if tonumber(size) <= fits then return ids[i], order end
+    end
+    start = start + LOOKAHEAD
+    -- Lines that are older than a hold-back may take more than the rest, so none is skipped.
+  until fits == least
+  local id = call('ZREVRANGEBYSCORE', sizes, least, '-inf', 'LIMIT', '0', '1')[1]
   return id, id and tonumber(call('ZSCORE', prefix .. 'room:' .. room, id))
 end
 
