@@ -2,7 +2,7 @@
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 INSTALL = .venv/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-export PATH := $(PATH):$(CURDIR)/.tools/redis/bin
+export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/promtool/bin
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 # $(call need,PROGRAM,DEBIAN PACKAGES) stops the build unless PROGRAM is on PATH.
 need = @command -v $(1) >/dev/null || { \
