@@ -173,9 +173,9 @@ def test_a_small_task_is_found_behind_many_sizes_that_do_not_fit(rig):
 
 def test_a_request_older_than_a_hold_back_is_found_behind_many_that_do_not_fit(rig):
     rig.join("a", cpu=2, memory=100)
-    first, _ = rig.send({"memory": 40}), rig.send({"cpu": 1})
+    first, _ = rig.send({"memory": 40}), rig.send({"cpu": 1, "memory": 20})
     for extra in range(40):
-        rig.send({"memory": 101 + extra})
+        rig.send({"memory": 81 + extra / 10})
     older = rig.send({"memory": 70})
     rig.send({"cpu": 2, "memory": 50})
     rig.end(rig.send({"cpu": 1}))
