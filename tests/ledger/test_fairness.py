@@ -182,3 +182,17 @@ def test_a_request_older_than_a_hold_back_is_found_behind_many_that_do_not_fit(r
     assert "hold" in rig.books().hosts["a"]
     rig.end(first)
     assert older in rig.running()
+
+
+def test_a_hold_back_on_slots_does_not_hide_an_older_request_behind_many_sizes(rig):
+    rig.join("a", slots=3, memory=100)
+    first, _ = rig.send({"memory": 70}), rig.send({"api": 1})
+    for extra in range(40):
+        rig.send({"memory": 101 + extra})
+    older = rig.send({"memory": 40})
+    rig.send({"api": 4})
+    rig.end(rig.send({"api": 1}))
+    rig.send({"memory": 50})
+    rig.set_limit("slots", 2, "a")
+    rig.end(first)
+    assert older in rig.running()

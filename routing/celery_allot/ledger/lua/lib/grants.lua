@@ -111,7 +111,13 @@ function grants.examine(line, host)
   if not too_big then return nil end
   local quota = accounts.quota(host, sized)
   return function(order)
+    local spot = placement.spot(host, plan, order, 'now')
+    if host.hold then
+      -- A hold-back on any other label stops later lines of every size.
+      local fits, only_size = placement.fits(plan.parts[1], spot, sized)
+      if not (fits or only_size) then return 0 end
+    end
     -- Behind one that is above the quota, the oldest that is not must get its chance to hold back.
-    return size > quota and quota or accounts.free(placement.spot(host, plan, order, 'now').account, sized)
+    return size > quota and quota or accounts.free(spot.account, sized)
   end
 end
