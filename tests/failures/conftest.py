@@ -24,5 +24,7 @@ def yard(request, _kept, tmp_path_factory):
             Yard(tmp_path_factory.mktemp("signs"), lease=request.module.LEASE)
         )
     yield yard
+    for host in yard.hosts:
+        yard.proxy(host).heal()
     yard.assert_drained()
     kept.append(yard)

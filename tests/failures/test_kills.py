@@ -9,6 +9,7 @@ import pytest
 
 from celery_allot import LeaseLost
 from tests.failures.depot import capped, uncapped
+from tests.failures.signs import is_running
 from tests.failures.yard import DEFAULT_LEASE
 
 LEASE = DEFAULT_LEASE
@@ -62,7 +63,7 @@ def test_a_guard_killed_before_it_could_tell_the_ledger_leaves_its_news_to_the_n
     consumer.kill()
     yard.wait_until(telling.is_set)
     guard.kill()
-    yard.wait_until(lambda: not psutil.pid_exists(guard.pid))
+    yard.wait_until(lambda: not is_running(guard.pid))
     yard.proxy("a").heal()
 
     with pytest.raises(LeaseLost):
