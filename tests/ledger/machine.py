@@ -119,7 +119,8 @@ class LedgerMachine(RuleBasedStateMachine):
         self.seen |= {task["state"] for task in books.tasks.values()}
         self.seen |= {"backlog", "recovery"} & books.meta.keys()
         self.seen |= {"hold" for line in books.lines.values() if "hold" in line}
-        if self.repeating and not books.meta.get("backlog") and call[0] != "report":
+        # A report or a purge is several calls, and a repeat of one of them may take the next step.
+        if self.repeating and not books.meta.get("backlog") and call[0] not in ("report", "purge"):
             self.rig.client.send(call)
             assert self.rig.books().substance() == books.substance(), f"{call[0]} twice"
 
