@@ -1,5 +1,8 @@
 """A Redis that has reached its maxmemory."""
 
+import time
+from unittest.mock import Mock
+
 import pytest
 
 from celery_allot import AllotError, LeaseLost
@@ -47,6 +50,20 @@ def test_a_backlog_leaves_room_for_the_results_and_next_steps_of_running_work(ri
     assert len(accepted) > 50
     assert {run["host"] for run in collect([chain, *accepted])} == {"a"}
     assert app.locked.delay().get(timeout=60)["host"] == "a"
+
+
+def test_a_producer_notices_a_new_maxmemory_however_fast_it_sends(rig, monkeypatch):
+    server = rig.redis()
+    app, client = rig.app(both(server.url())), server.client()
+    monkeypatch.setattr("celery_allot.ledger.client.time", Mock(wraps=time, monotonic=lambda: 0))
+    app.locked.delay()
+    client.config_set("maxmemory", "64mb")
+
+    with pytest.raises(AllotError, match="out of memory"):
+        for _ in range(1000):
+            app.locked.delay(0, CARGO)
+
+    assert 0.85 < client.info("memory")["used_memory"] / (64 * 2**20) < 0.95
 
 
 def test_a_worker_started_on_a_full_broker_drains_it(rig):

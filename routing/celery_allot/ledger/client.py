@@ -10,6 +10,7 @@ import redis
 from redis import exceptions
 from redis.sentinel import MasterNotFoundError
 
+from celery_allot.ledger import codec
 from celery_allot.ledger.address import Address
 from celery_allot.ledger.codec import pack
 from celery_allot.ledger.keys import FORMAT, Keys
@@ -25,6 +26,7 @@ _PASSING = ("BUSY", "LOADING", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY"
 # Of maxmemory. The rest is for what running work writes: results, next steps and retries.
 _BACKLOG_SHARE = 0.9
 _RECORD_BYTES = 1024
+_UNCHECKED_BYTES = 2**20
 
 
 class Client:
@@ -75,8 +77,9 @@ class Client:
         if limit and memory.get("maxmemory_policy") == "noeviction":
             used = int(memory["used_memory"]) - int(memory.get("mem_not_counted_for_evict", 0))
             room = limit * _BACKLOG_SHARE - used - size
-        # Other producers draw on the same room, so this one looks again long before it is gone.
-        self._allowance, self._allowed_until = room / 16, time.monotonic() + 1
+        # Other producers draw on the same room, and maxmemory can change, so look again soon.
+        self._allowance = min(room / 16, _UNCHECKED_BYTES)
+        self._allowed_until = time.monotonic() + 1
         if room <= 0:
             raise self._full()
 
@@ -164,12 +167,9 @@ class Client:
 
     def _evaluate(self, connection: Connection, name: str, *arguments: bytes) -> bytes:
         source, sha = script(name)
-        # Packed here: redis-py's general packer costs a noticeable part of a .delay().
-        words = (b"EVALSHA", sha.encode(), b"1", self._meta, *arguments)
-        bulks = [b"$%d\r\n%b\r\n" % (len(word), word) for word in words]
-        command = b"".join([b"*%d\r\n" % len(words), *bulks])
+        packed = codec.command(b"EVALSHA", sha.encode(), b"1", self._meta, *arguments)
         try:
-            connection.send_packed_command([command], check_health=False)
+            connection.send_packed_command([packed], check_health=False)
             reply: bytes = connection.read_response()
         except exceptions.NoScriptError:
             connection.send_command("EVAL", source, 1, self._meta, *arguments)
