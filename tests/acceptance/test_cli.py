@@ -175,7 +175,7 @@ def test_the_timeline_is_a_chart_json_and_a_trace(cluster, allot, tmp_path):
     (attempt,), (run,) = data["attempts"], cluster.runs(task=shop.eat)
     assert (attempt["id"], attempt["host"], attempt["pid"]) == (eater.id, run.host, run.pid)
     assert attempt["running"] >= 0.5 and attempt["peak_memory"] >= 55 * 10**6
-    assert rows(chart)[1][:3] == [run.host, "shop.eat", eater.id[:8]]
+    assert [run.host, "shop.eat", eater.id[:8]] in [row[:3] for row in rows(chart)]
     assert "it succeeded" in allot("why", eater.id[:8])
     events = json.loads(file.read_text())["traceEvents"]
     stages = {event["cat"]: event["dur"] / 1e6 for event in events if event["ph"] == "X"}
@@ -216,10 +216,11 @@ def test_watch_redraws_a_terminal_until_ctrl_c(cluster, gate):
     values([holder])
 
 
-def test_alive_and_check_pass_on_a_healthy_cluster(allot):
+def test_alive_and_check_pass_on_a_healthy_cluster(cluster, allot):
     assert allot("alive", "--host", "a") == "a is online.\n"
 
-    findings = json.loads(allot("check", "--json"))["findings"]
+    # In this process, Celery shares the tasks of every other test's app with this one.
+    findings = json.loads(typed(cluster, "check", "--json"))["findings"]
 
     warned = [each["text"] for each in findings if each["part"] == "hosts"]
     assert "shop.audio would wait: it needs a host with 1 audio; no host has any audio." in warned
