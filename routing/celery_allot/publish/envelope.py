@@ -1,10 +1,13 @@
 """A whole Celery message as the bytes that the ledger keeps: a length, JSON, then the body."""
 
+import json
 from typing import Any, NamedTuple
 
-from kombu.utils import json
+from kombu.utils.json import JSONEncoder, object_hook
 
 _LENGTH = 4
+_encode = JSONEncoder(separators=(",", ":")).encode
+_decode = json.JSONDecoder(object_hook=object_hook).raw_decode
 
 
 class Envelope(NamedTuple):
@@ -17,10 +20,10 @@ class Envelope(NamedTuple):
     body: bytes
 
     def seal(self) -> bytes:
-        head: bytes = json.dumps(self[:-1], separators=(",", ":")).encode()
+        head: bytes = _encode(self[:-1]).encode()
         return b"".join((len(head).to_bytes(_LENGTH), head, self.body))
 
 
 def open_envelope(sealed: bytes) -> Envelope:
     end = _LENGTH + int.from_bytes(sealed[:_LENGTH])
-    return Envelope._make((*json.loads(sealed[_LENGTH:end]), sealed[end:]))
+    return Envelope._make((*_decode(sealed[_LENGTH:end].decode())[0], sealed[end:]))
