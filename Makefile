@@ -15,7 +15,7 @@ demo: .venv/.installed redis
 	@exec .venv/bin/python -m app demo $(if $(FOLDER),--folder "$$FOLDER")
 
 test: .venv/.installed-dev redis
-	.venv/bin/pytest -n 3 --dist loadfile
+	.venv/bin/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.installed-dev
 	$(call need,luacheck,lua-check)
