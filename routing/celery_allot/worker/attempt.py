@@ -53,6 +53,7 @@ class Runner:
         self._requests = requests
         self._gate = Gate(board, seat, setup.period)
         self._pid = os.getpid()
+        self._resident = memory.own_gauge()
         self._cuda_inherited = bool(setup.quotas.amounts.get("gpu")) and detect.cuda_started()
         self._record: Record = {}
         self._entered = False
@@ -92,7 +93,7 @@ class Runner:
             os._exit(0)
         if started := self._seat.started:
             report |= {"began": started - job.claimed, "ran": system.now() - started}
-            if (grown := memory.resident(self._pid) - self._seat.memory_before) > 2**20:
+            if (grown := self._resident() - self._seat.memory_before) > 2**20:
                 report["peak"] = grown
             if lease._phases:
                 origin = time.monotonic() - report["ran"]
@@ -170,7 +171,7 @@ class Runner:
     def _trace(self, request: Any, report: Record) -> str:
         task, seat, setup = request.task, self._seat, self._setup
         hard, soft = request.time_limits
-        seat.memory_before = memory.resident(self._pid)
+        seat.memory_before = self._resident()
         request.on_accepted(self._pid, time.monotonic())
         seat.started = system.now()
         seat.hard_limit = hard or task.time_limit or setup.hard_limit or 0

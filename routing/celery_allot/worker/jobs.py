@@ -19,6 +19,15 @@ class Settle(NamedTuple):
     endings: list[Delivery]
 
 
+def flatten(job: Run | Settle) -> tuple[Any, ...]:
+    """A plain tuple takes half the time to pickle."""
+    return isinstance(job, Run), *job
+
+
+def restore(flat: tuple[Any, ...]) -> Run | Settle:
+    return Run(*flat[1:]) if flat[0] else Settle(*flat[1:])
+
+
 BEGAN = "began"
 """(BEGAN,): the body of a task with a rate is starting."""
 ENDED = "ended"

@@ -1,8 +1,10 @@
 """How much memory a task's processes use, not counting what they share with the worker."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import psutil
 
@@ -16,12 +18,25 @@ def resident(pid: int) -> int:
             return int(psutil.Process(pid).memory_info().rss)
         descriptor = os.open(f"/proc/{pid}/statm", os.O_RDONLY)
         try:
-            fields = os.read(descriptor, 200).split()
+            return _read_statm(descriptor)
         finally:
             os.close(descriptor)
-        return (int(fields[1]) - int(fields[2])) * _PAGE
     except (OSError, IndexError, psutil.Error):
         return 0
+
+
+def own_gauge() -> Callable[[], int]:
+    """`resident` for this process, which asks twice for each task and so keeps the file open."""
+    pid = os.getpid()
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            return partial(_read_statm, os.open(f"/proc/{pid}/statm", os.O_RDONLY))
+    return partial(resident, pid)
+
+
+def _read_statm(descriptor: int) -> int:
+    fields = os.pread(descriptor, 200, 0).split()
+    return (int(fields[1]) - int(fields[2])) * _PAGE
 
 
 def used_by(leader: int, before: int, others: Iterable[int], limit: int) -> int:

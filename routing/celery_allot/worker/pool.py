@@ -65,7 +65,7 @@ class Pool:
         while process := self._reuse(gpus, name):
             self._seat(process.seat, record)
             try:
-                process.channel.send(job, self._setup.call_timeout)
+                process.channel.send(jobs.flatten(job), self._setup.call_timeout)
                 break
             except OSError:
                 self._seat(process.seat, None)

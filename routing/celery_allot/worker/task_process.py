@@ -57,7 +57,7 @@ def _next_job(channel: Channel) -> Any:
             pass
     except EOFError:
         return None
-    return messages[0]
+    return jobs.restore(messages[0])
 
 
 def _raise_soft_limit(*_: object) -> None:
