@@ -76,6 +76,9 @@ FIGURES = {
         better="more",
         note="Luigi gets fewer tasks, which favours it: its scheduler slows as its backlog grows.",
     ),
+    "cpu_producer": Figure("round-trip", "CPU for a task: producer", "µs", baseline="celery"),
+    "cpu_redis": Figure("round-trip", "CPU for a task: Redis", "µs", baseline="celery"),
+    "cpu_workers": Figure("round-trip", "CPU for a task: all else", "µs", baseline="celery"),
     "hand_off": Figure(
         "hand-off",
         "Median hand-off under a cap of 1",

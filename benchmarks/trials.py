@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from benchmarks import loads, schedule, stats
+from benchmarks import cpu, loads, schedule, stats
 from benchmarks.driver import Figures
 from benchmarks.records import Log, Record
 from benchmarks.schedule import Limits, Task
@@ -56,13 +56,16 @@ def drain(system: System, count: int) -> Figures:
 def round_trip(system: System, count: int) -> Figures:
     log = Log(system.folder)
     jobs = log.jobs([0.0] * count)
+    before = cpu.seconds()
     began = time.monotonic()
     results = system.gather(jobs)
     elapsed = time.monotonic() - began
+    spent = {part: total - before[part] for part, total in cpu.seconds().items()}
     if results != list(range(count)):
         raise RuntimeError("The results are not those of the tasks that were sent")
     _read_under_cap(system, log, count)
-    return {"round_trip": count / elapsed}
+    profile = {f"cpu_{part}": 1e6 * each / count for part, each in spent.items() if each}
+    return {"round_trip": count / elapsed, **profile}
 
 
 def hand_off(system: System, count: int) -> Figures:
