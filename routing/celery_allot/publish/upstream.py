@@ -14,6 +14,9 @@ from celery_allot.model.errors import AllotError
 
 Sender = Callable[..., Any]
 
+# Empty while no thread runs a task. Celery raises and catches two errors to find that out.
+_STACKS = getattr(getattr(_state._task_stack, "_local", None), "__storage__", True)
+
 
 def stock_sender(app: Any) -> Sender:
     """`app.amqp.send_task_message` as Celery makes it. This reads the app's settings."""
@@ -82,7 +85,7 @@ def purge_command() -> Any:
 
 def worker_task() -> Any:
     """The task that a worker is running in this thread, if any."""
-    return _state.get_current_worker_task()
+    return _state.get_current_worker_task() if _STACKS else None
 
 
 def sent_by_celery() -> bool:
