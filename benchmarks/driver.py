@@ -59,20 +59,21 @@ class Driver:
         self._process.start()
         theirs.close()
         self._log = folder / "driver.log"
-        self._busy = True
+        self._busy, self._tasks = True, 0
         self._family: set[psutil.Process] = set()
 
     def wait_until_up(self) -> None:
         self._reply(120)
         self._note_family()
 
-    def run(self, trial: Trial, tasks: int) -> Figures:
-        try:
+    def begin(self, trial: Trial, tasks: int) -> None:
+        # If the driver has exited, `figures` says so.
+        with suppress(OSError):
             self._pipe.send((trial, tasks))
-        except OSError as error:
-            raise Failed("its driver has exited") from error
-        self._busy = True
-        return self._reply(120 + tasks / 100)
+        self._busy, self._tasks = True, tasks
+
+    def figures(self) -> Figures:
+        return self._reply(120 + self._tasks / 100)
 
     def output(self) -> str:
         return self._log.read_text(errors="replace")[-8000:] if self._log.exists() else ""

@@ -67,6 +67,8 @@ FIGURES = {
         baseline="celery",
         better="more",
     ),
+    "overhead_send": Figure("overhead", "CPU to send an ordinary task", "µs", baseline="celery"),
+    "overhead_run": Figure("overhead", "CPU to run an ordinary task", "µs", baseline="celery"),
     "round_trip": Figure(
         "round-trip",
         "Submit to last result",

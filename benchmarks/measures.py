@@ -22,6 +22,8 @@ class Measure:
     cold: bool = False
     """Each run needs workers that have run nothing."""
     once: bool = False
+    together: bool = False
+    """Its systems run at the same time, not in turn."""
 
     def size_for(self, system: str, scale: float) -> int:
         return max(2, round(self.smaller.get(system, self.size) * scale))
@@ -31,6 +33,7 @@ MEASURES = {
     "drain": Measure(
         trials.drain, ONE_HOST, ("allot", "ordinary", "celery", "tuned", "lock"), 2000
     ),
+    "overhead": Measure(trials.overhead, ONE_HOST, ("ordinary", "celery"), 2000, together=True),
     "idle": Measure(footprint.idle, ONE_HOST, ("allot",), 4, unit="seconds"),
     "backlog": Measure(footprint.backlog, ONE_HOST, ("allot", "celery"), 10_000, once=True),
     "round-trip": Measure(

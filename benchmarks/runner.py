@@ -68,17 +68,24 @@ class Runner:
             self._start([key for key in keys if key not in self._drivers], measure, outcome)
             # A different system goes first in each round.
             turn = repeat % max(1, len(keys))
-            for key in keys[turn:] + keys[:turn]:
-                if key in self._drivers:
-                    self._trial(f"{name} {repeat + 1}", key, measure, outcome)
+            up = [key for key in keys[turn:] + keys[:turn] if key in self._drivers]
+            for some in [up] if measure.together else [[key] for key in up]:
+                self._trials(f"{name} {repeat + 1}", some, measure, outcome)
                 outcome.wall_seconds = round(time.monotonic() - began, 1)
                 self.save()
         _say(f"{name} took {outcome.wall_seconds:.0f} s")
 
-    def _trial(self, title: str, key: Key, measure: Measure, outcome: Outcome) -> None:
-        system, began = key[0], time.monotonic()
+    def _trials(self, title: str, keys: Sequence[Key], measure: Measure, outcome: Outcome) -> None:
+        began = time.monotonic()
+        for key in keys:
+            self._drivers[key].begin(measure.trial, outcome.sizes[key[0]])
+        for key in keys:
+            self._record(title, key, began, outcome)
+
+    def _record(self, title: str, key: Key, began: float, outcome: Outcome) -> None:
+        system = key[0]
         try:
-            figures = self._drivers[key].run(measure.trial, outcome.sizes[system])
+            figures = self._drivers[key].figures()
         except Failed as error:
             self._give_up(key, error, outcome)
             return
@@ -94,7 +101,8 @@ class Runner:
             try:
                 self._drivers[key].wait_until_up()
                 if not measure.cold:
-                    self._drivers[key].run(trials.warm_up, _WARM_UP_TASKS)
+                    self._drivers[key].begin(trials.warm_up, _WARM_UP_TASKS)
+                    self._drivers[key].figures()
             except Failed as error:
                 self._give_up(key, error, outcome)
 

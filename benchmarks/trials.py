@@ -60,12 +60,25 @@ def round_trip(system: System, count: int) -> Figures:
     began = time.monotonic()
     results = system.gather(jobs)
     elapsed = time.monotonic() - began
-    spent = {part: total - before[part] for part, total in cpu.seconds().items()}
+    spent = cpu.microseconds_each(before, count)
     if results != list(range(count)):
         raise RuntimeError("The results are not those of the tasks that were sent")
     _read_under_cap(system, log, count)
-    profile = {f"cpu_{part}": 1e6 * each / count for part, each in spent.items() if each}
-    return {"round_trip": count / elapsed, **profile}
+    return {"round_trip": count / elapsed} | {f"cpu_{part}": spent[part] for part in spent}
+
+
+def overhead(system: System, count: int) -> Figures:
+    """Run beside the other system, on one core, so that a slow spell slows both alike."""
+    log = Log(system.folder)
+    jobs = log.jobs([0.0] * count)
+    with cpu.on_one_core():
+        before = cpu.seconds()
+        with log.gate_shut():
+            system.send(jobs)
+        sending = cpu.microseconds_each(before, count)["producer"]
+        _read_under_cap(system, log, count)
+        spent = cpu.microseconds_each(before, count)
+    return {"overhead_send": sending, "overhead_run": spent["workers"] + spent["redis"]}
 
 
 def hand_off(system: System, count: int) -> Figures:
