@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-from celery import Celery, Task, shared_task
+from celery import Celery, Task, shared_task, signals
 from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded
 
 from celery_allot import SAME_HOST, Allot, current_lease, gang, reserve
@@ -38,6 +38,10 @@ if os.environ.get("SHOP_BEAT"):
     app.conf.beat_schedule = {
         "often": {"task": "shop.locked", "schedule": 0.1, "options": {"resources": {"db": 1}}}
     }
+if _farewells := os.environ.get("SHOP_FAREWELLS"):
+    signals.worker_process_shutdown.connect(
+        lambda **_: Path(_farewells, str(os.getpid())).touch(), weak=False
+    )
 # Stand-ins for what a test cannot have: a started CUDA, and the kernel's count of its kills.
 if os.environ.get("SHOP_CUDA_STARTED"):
     sys.modules["torch.cuda"] = SimpleNamespace(is_initialized=lambda: True)

@@ -52,12 +52,13 @@ def serve(
 
 
 def _next_job(channel: Channel) -> Any:
+    """None tells this process to end."""
     try:
         while not (messages := channel.receive()):
             pass
     except EOFError:
         return None
-    return jobs.restore(messages[0])
+    return messages[0] and jobs.restore(messages[0])
 
 
 def _raise_soft_limit(*_: object) -> None:
