@@ -14,7 +14,9 @@ need = @command -v $(1) >/dev/null || { \
 demo: .venv/.installed redis
 	@exec .venv/bin/python -m app demo $(if $(FOLDER),--folder "$$FOLDER")
 
+# Hundreds of processes start, and under PYTHONDONTWRITEBYTECODE each would compile the library.
 test: .venv/.installed-dev redis
+	@.venv/bin/python -m compileall -q routing app tests/support
 	.venv/bin/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.installed-dev
