@@ -41,6 +41,8 @@ def test_members_know_their_rank_and_their_peers(cluster):
 
 def test_the_variables_are_gone_when_the_process_runs_its_next_task(cluster):
     (member,) = gang(members(1)).delay().get(timeout=30)
+    # A result is stored before its process is free.
+    cluster.wait_until(lambda: not shop.allot.status().running)
     alone = members(1)[0].set(on_host=member["host"]).delay().get(timeout=30)
 
     assert member["size"] == 1

@@ -101,7 +101,16 @@ class Storm:
         """Returns when the ledger is empty, or has not shrunk for many lease periods."""
         with contextlib.suppress(AssertionError):
             while backlog := self._backlog():
-                self.yard.wait_until(lambda: self._backlog() < backlog, 8 * works.LEASE)
+                self.yard.wait_until(lambda: self._backlog() < backlog, self._patience())
+        with contextlib.suppress(AssertionError):
+            self.yard.wait_until(lambda: not self._half_sent(), self._patience())
+
+    def _patience(self):
+        """A gang whose sender was killed between two members waits a minute for the rest."""
+        return 8 * works.LEASE + (60 if self._half_sent() else 0)
+
+    def _half_sent(self):
+        return self.yard.client.command("HLEN", "allot:forming")
 
     def _backlog(self):
         return self.yard.client.command("HLEN", "allot:tasks")
