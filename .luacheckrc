@@ -6,7 +6,7 @@ read_globals = { "redis", "cmsgpack", "cjson", "struct" }
 local root = "routing/celery_allot/ledger/lua/"
 local below = {
   "FORMAT", "UNIT", "SECOND", "SLOTS", "THREAD_SLOTS", "NONE",
-  "call", "pack", "unpack_one", "prefix", "args", "now", "argv", "keys", "on_each_call",
+  "call", "pack", "unpack_one", "prefix", "named", "args", "now", "argv", "keys", "on_each_call",
 }
 
 local function with(names, more)

@@ -1,7 +1,7 @@
 """Instructions in Redis for one task from a backlog, its submit included, by callgrind.
 
-Unlike a time, the count is the same whatever else the machine does. Workers are simulated, and each
-call of theirs releases the tasks of all its slots.
+Unlike a time, the count is the same whatever else the machine does. Workers are simulated. Each
+has four slots, whose tasks it releases in one call.
 """
 
 import argparse
@@ -58,7 +58,8 @@ def count(case: Case, tasks: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
         counter, packed = _Counter(Path(folder)), shape(case.needs)
         with Fleet(_LABELS, counter.server) as fleet:
-            quotas = {"cpu": _SLOTS, "gpu": _SLOTS if "gpu" in case.needs else 0}
+            size = _SLOTS * case.workers
+            quotas = {"cpu": size, "gpu": size if "gpu" in case.needs else 0}
             for number in range(case.workers):
                 fleet.scene.join("host", name=f"w{number}", period=3600, **quotas)
             fleet.fill(itertools.repeat(packed, _BACKLOG))

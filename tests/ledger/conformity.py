@@ -57,14 +57,19 @@ function store.table(...)
   tables[#tables + 1] = own
   return get, put, drop, own
 end
-function store.commit(reply)
-  reply = commit(reply)
+function store.commit(...)
+  local reply, stored = commit(...), records.decode('', '', call('HGET', keys[1], 'state'))
+  assert(records.are_equal(records.with(meta, 'seq', nil), stored),
+    'a remembered record is not the stored one: meta')
   for _, own in ipairs(tables) do
     for id, record in pairs(own.cache) do
       local raw = call('HGET', prefix .. own.name, id)
       assert(raw == own.raws[id] and records.are_equal(record, raw and records.decode('', id, raw)),
         'a remembered record is not the stored one: ' .. own.name .. ' ' .. id)
     end
+  end
+  for uid, slot in pairs(tasks.notes()) do
+    assert(slot.raw == call('HGET', named.tasks, uid), 'a remembered record is no slot: ' .. uid)
   end
   for raw, constant in pairs(constants) do
     assert(records.are_equal(constant, unpack_one(raw)), 'a remembered constant has changed')

@@ -41,7 +41,7 @@ def _passed(rig, before, books, old, lease):
     """The lines that could have had the slot, and are older, or share with it by use."""
     own, freed = before.lines[line_of(lease)], copy(before)
     freed.leases = {uid: x for uid, x in before.leases.items() if x is not old}
-    oracle, order = Oracle(rig, freed), own["order"] - own["seq"] + lease["seq"]
+    oracle, order = Oracle(rig, freed), own["shape"].get("priority", 0) * 2**47 + lease["seq"]
     for id, line in before.lines.items():
         is_unmoved = books.lines.get(id, {}).get("head") == line["head"]
         is_rival = line is not own and ("keys" in own or line["order"] < order)

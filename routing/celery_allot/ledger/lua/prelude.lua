@@ -23,6 +23,14 @@ local string, struct, math, table, pcall = string, struct, math, table, pcall
 
 -- Of the call that is running.
 local keys, argv, args, prefix, now, meta
+-- The key of each plain name: `named.tasks` is `prefix .. 'tasks'`, without the joining.
+local named
+local NAMING = {
+  __index = function(known, name)
+    known[name] = prefix .. name
+    return known[name]
+  end,
+}
 
 local calls, resets = {}, {}
 
@@ -64,7 +72,10 @@ end
 
 local function dispatch(name, given_keys, given_argv)
   if not given_keys[2] and is_moving(given_keys[1]) then return redis.error_reply('TRYAGAIN The slot is moving') end
-  keys, argv, prefix = given_keys, given_argv, string.sub(given_keys[1], 1, -5)
+  if not keys or keys[1] ~= given_keys[1] then
+    prefix, named = string.sub(given_keys[1], 1, -5), setmetatable({}, NAMING)
+  end
+  keys, argv = given_keys, given_argv
   local is_done, reply = pcall(run, name)
   argv, args = nil, nil
   if is_done then return reply end

@@ -259,6 +259,8 @@ class Task(Record, kw_only=True):
     suspect: bool = False
     """It was in a shared process that died, so its thread now gets a process to itself."""
     rejected: bool = False
+    is_superseded: bool = False
+    """A later submission has its id."""
     successors: list[str] = []
     unique: str | None = None
     """The digest of its key."""
@@ -300,6 +302,7 @@ class Task(Record, kw_only=True):
     rises: dict[str, list[Rise]] = {}
     use: Use | None = None
     slot: Packed | None = None
+    slot_line: str | None = None
     """See lua/scheduler/slots.lua."""
     released: dict[str, bool] = {}
     """The labels that its task is done with. One that must be kept is still in `needs`."""

@@ -12,48 +12,48 @@ end
 if worker.epoch ~= meta.epoch or args.acked > worker.seq then return { pack({ status = 'report' }) } end
 if args.seq <= worker.seq then return { pack({ status = 'stale' }) } end
 
-local unanswered, claimed = args.acked < worker.seq and worker.claimed or NONE, {}
+local unanswered, due = args.acked < worker.seq and worker.claimed or NONE, meta.due
 worker.seq = args.seq
-workers.renew(worker)
+local is_brief = workers.hear(worker)
 workers.set_caller(worker)
-roster.note(worker, 'closing', worker.closing or args.closing)
-roster.note(worker, 'fault', args.fault)
-roster.note(worker, 'stall', args.stall)
+if args.closing then roster.note(worker, 'closing', true) end
+if args.fault ~= worker.fault then roster.note(worker, 'fault', args.fault) end
+if args.stall ~= worker.stall then roster.note(worker, 'stall', args.stall) end
 
-local reply, parts, bytes, wants_room = {}, { '' }, 0, args.kept or args.wants_room
+-- With room for a usual reply, since a table that grows is built anew.
+local parts, claimed = { '', nil, nil, nil, nil, nil, nil, nil, nil }, { nil, nil, nil, nil }
+local reply, count, bytes, wants_room = { roster = nil, workers = nil, due = nil, fold = nil }, 0, 0, args.wants_room
 
 local function deliver(uid, raw, message)
-  claimed[#claimed + 1], parts[#parts + 1] = uid, raw
+  count, bytes = count + 1, bytes + #message
   -- The worker reads a larger one in parts, between its syncs.
-  parts[#parts + 1], bytes = #message <= BYTES and message or '', bytes + #message
+  claimed[count], parts[2 * count], parts[2 * count + 1] = uid, raw, #message <= BYTES and message or ''
 end
 
 local function hand_out(task, raw)
   wants_room = wants_room or task.devices or (task.needs or NONE).memory
   local gang = task.gang and tasks.get(task.gang)
   if gang and gang.peers then reply.peers = records.with(reply.peers, gang.uid, gang.peers) end
-  deliver(task.uid, raw or tasks.bytes(task), call('HGET', prefix .. 'messages', task.uid) or '')
+  deliver(task.uid, raw or tasks.bytes(task), call('HGET', named.messages, task.uid) or '')
   return bytes < BYTES
 end
 
-for _, began in ipairs(args.began or NONE) do leases.spend(began, 'begin') end
-reply.unfenced = args.amendments and progress.amend(worker, args.amendments)
-for _, entry in ipairs(args.noticed or NONE) do progress.notice(worker, entry) end
-for _, entry in ipairs(args.activities or NONE) do progress.describe(worker, entry) end
-if argv[2] then
-  local releases = { unpack(argv, 2) }
-  local found = args.finished and not unanswered[1] and slots.pull(worker, args.finished, releases, deliver) or NONE
-  for i, release in ipairs(releases) do
-    if not (found[i] and found[i].is_pulled) then progress.release(worker, unpack_one(release)) end
-  end
+if args.began or args.amendments or args.noticed or args.activities then
+  reply.unfenced = progress.hear(worker, args)
 end
-for _, entry in ipairs(args.settled or NONE) do progress.settle(entry) end
-for _, entry in ipairs(args.returned or NONE) do progress.hand_back(entry) end
-if timers.are_due() then timers.run() end
-reply.more = (wakes.are_pending() or meta.behind) and scheduler.run()
+if timers.are_due() then
+  is_brief = false
+  timers.run()
+end
+if args.finished and not unanswered[1] then pulls.make(worker, args.finished, deliver) end
+for i = 2, #argv do
+  if argv[i] then progress.release(worker, unpack_one(argv[i])) end
+end
+if args.settled or args.returned then progress.hear_of_endings(args) end
+if wakes.are_pending() or meta.behind then is_brief, reply.more = false, scheduler.run() end
 
-for _, uid in ipairs(unanswered) do
-  local task = tasks.get(uid)
+for i = 1, #unanswered do
+  local task = tasks.get(unanswered[i])
   if task and (task.state == 'ending' or (task.state == 'running' and task.worker == worker.id)) then
     hand_out(task)
   end
@@ -82,7 +82,7 @@ end
 workers.queue_unclaimed()
 
 if (meta.outbox or meta.outboxes) and not meta.recovery and args.endings and bytes < BYTES then
-  reply.more = outbox.take(worker, args.endings, hand_out) or reply.more
+  is_brief, reply.more = false, outbox.take(worker, args.endings, hand_out) or reply.more
 end
 
 if args.review and (meta.lines or meta.outboxes) then
@@ -91,13 +91,17 @@ if args.review and (meta.lines or meta.outboxes) then
 end
 
 if args.kept or worker.keeps then leftovers.note(worker, args.kept) end
-worker.claimed = claimed[1] and claimed
-reply.roster, reply.workers, reply.doubt, reply.stops = meta.roster, workers.count(), meta.doubt, worker.stops
-reply.evicted = worker.evicted
-reply.host = wants_room and leftovers.beside(worker) or nil
-reply.more = reply.more or claims == workers.CLAIMS or bytes >= BYTES or timers.are_due() or nil
-reply.due = meta.timer_owner == worker.id and meta.due and meta.due - now or nil
-reply.fold = meta.timer_owner == worker.id and (meta.ended or 0) > (meta.folded or 0) or nil
+reply.roster, reply.workers = meta.roster, workers.count()
+if meta.doubt or worker.stops or worker.evicted then
+  reply.doubt, reply.stops, reply.evicted = meta.doubt, worker.stops, worker.evicted
+end
+if wants_room or args.kept then reply.host = leftovers.beside(worker) end
+if claims == workers.CLAIMS or bytes >= BYTES or timers.are_due() then reply.more = true end
+if meta.timer_owner == worker.id then
+  reply.due, reply.fold = meta.due and meta.due - now, (meta.ended or 0) > (meta.folded or 0) or nil
+end
 store.cancel_wakeup(worker.id)
-parts[1] = store.commit(reply)
+worker.claimed, is_brief = claimed, is_brief and meta.due == due and not store.has_changes()
+workers.save_sync(worker, is_brief)
+parts[1] = store.commit(reply, is_brief)
 return parts

@@ -6,7 +6,7 @@ if reservation then
   reservations.close(reservation)
 else
   -- The request for it may still be on its way.
-  tasks.bury({ args.uid }, { args.uid })
+  tasks.bury({ args.uid }, 1)
 end
 store.cancel_wakeup(args.uid)
 call('DEL', prefix .. 'wakeup:' .. args.uid)

@@ -1,6 +1,6 @@
 -- Workers: who is alive, what each can run, and its queue.
 
-local get, put, drop = store.table('workers')
+local get, put, drop, own = store.table('workers', { has_layers = true })
 local caller, for_caller
 on_each_call(function() caller = nil end)
 
@@ -81,7 +81,7 @@ function workers.next_grant()
 end
 
 function workers.queue_unclaimed()
-  for _, task in ipairs(for_caller) do call('RPUSH', prefix .. 'queue:' .. caller.id, task.uid) end
+  for i = 1, #for_caller do call('RPUSH', prefix .. 'queue:' .. caller.id, for_caller[i].uid) end
 end
 
 local function set_stop(task, stop)
@@ -116,17 +116,32 @@ function workers.give_grace(period)
   meta.grace = math.max(meta.grace or 0, now + (period or meta.period or 0))
 end
 
-function workers.renew(worker)
+-- Returns whether only clocks have moved. If so, the worker has yet to be saved.
+function workers.hear(worker)
+  local owner, grace = meta.timer_owner, meta.grace
   -- When no worker at all has been heard for long, the silence was probably Redis's own, or its clock has jumped.
   if meta.heard and now - meta.heard > worker.period / 4 then workers.give_grace() end
   meta.heard, worker.heard = now, now
-  if not meta.timer_owner or meta.timer_owner == worker.id or now - meta.timer_owner_heard > 2.5 * SECOND then
+  if not owner or owner == worker.id or now - meta.timer_owner_heard > 2.5 * SECOND then
     meta.timer_owner, meta.timer_owner_heard = worker.id, now
   end
   -- The timer may go off early, and is then set again, so not every call has to move it.
   if not worker.armed or now - worker.armed > worker.period / 4 then
     worker.armed = now
     timers.set('worker', worker.id, now + worker.period)
+  elseif owner == meta.timer_owner and grace == meta.grace then
+    return true
   end
   put(worker.id, worker)
+end
+
+function workers.renew(worker)
+  workers.hear(worker)
+  put(worker.id, worker)
+end
+
+-- At the end of its sync. In a brief one, no other field has changed.
+function workers.save_sync(worker, is_brief)
+  if not is_brief then return put(worker.id, worker) end
+  store.put_layer(own, worker.id, { seq = worker.seq, heard = now, claimed = worker.claimed })
 end

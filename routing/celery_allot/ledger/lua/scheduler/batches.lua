@@ -139,7 +139,8 @@ local function settle(leader, told)
   end
   for i = 1, #uids do tasks.let_go(uids[i]) end
   if uids[1] then
-    tasks.bury(uids, told.ids)
+    tasks.bury(uids, #uids)
+    tasks.unlist(uids, told.ids)
     call('HDEL', prefix .. 'tasks', unpack(uids))
   end
   if #uids + #(told.others or NONE) == count then leader.batch = {} end

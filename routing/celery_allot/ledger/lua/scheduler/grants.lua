@@ -152,6 +152,10 @@ end
 -- Returns 'moved' when the head, the order or the wait set has changed. Otherwise the line stays, and the result
 -- is a function from order to the size that would fit, if a smaller line of the wait set may fit.
 function grants.examine(line, host, is_woken)
+  if waiting.catch_up(line) then
+    if not is_woken then wakes.line(line) end
+    return 'moved'
+  end
   if line.victims then
     preemption.examine(line)
     return 'moved'

@@ -76,7 +76,7 @@ function leases.spend(lease, step, tokens)
 end
 
 function leases.next_token()
-  meta.token = math.max(meta.token + 1, now)
+  meta.token = meta.token < now and now or meta.token + 1
   return meta.token
 end
 
@@ -188,6 +188,7 @@ function leases.close(task, began, report)
   if task.worker then workers.forget_lease(task) end
   leases.spend(task, began and 'begin' or 'give_back')
   shares.finish(task, began)
+  if task.slot then slots.close(task) end
   limits.tell('close', task, report ~= nil)
   if task.is_preemptible then preemption.count(task, -1) end
   if task.affinity then
@@ -199,7 +200,8 @@ function leases.close(task, began, report)
   if task.lender and tasks.get(task.lender).released then amendments.give_back(tasks.get(task.lender)) end
   longest = math.max(longest, now - task.granted)
   task.needs, task.devices, task.lender, task.borrowed, task.pool, task.children = nil, nil, nil, nil, nil, nil
-  task.fence, task.worker, task.lasts, task.order, task.slot, task.given_back = nil, nil, nil, nil, nil, nil
+  task.fence, task.worker, task.lasts, task.order, task.given_back = nil, nil, nil, nil, nil
+  task.slot, task.slot_line = nil, nil
   task.spends, task.rises, task.released, task.notice, task.is_preemptible, task.tenure = nil, nil, nil, nil, nil, nil
   for uid in pairs(task.reservations or NONE) do reservations.close(tasks.get(uid)) end
   task.reservations = nil

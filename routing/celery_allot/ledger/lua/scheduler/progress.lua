@@ -14,8 +14,7 @@ local function ended(entry)
   return task
 end
 
--- Returns the tokens of the amended leases on which no cap depends.
-function progress.amend(worker, entries)
+local function amend(worker, entries)
   local unfenced = {}
   for _, entry in ipairs(entries) do
     local task = leased(worker, entry)
@@ -25,19 +24,27 @@ function progress.amend(worker, entries)
   return unfenced
 end
 
-function progress.notice(worker, entry)
-  local task = leased(worker, entry)
-  if task then notices.give(task, entry.why) end
-end
-
-function progress.describe(worker, entry)
-  local task = leased(worker, entry)
-  if not task then return end
+local function describe(task, entry)
   task.activity = {
     phase = entry.phase, state = entry.state, blocked_beside = entry.blocked_beside,
     lacks_process = entry.lacks_process,
   }
   tasks.save(task)
+end
+
+-- Of tasks that still run. Returns the tokens of the amended leases on which no cap depends.
+function progress.hear(worker, sync)
+  for _, began in ipairs(sync.began or NONE) do leases.spend(began, 'begin') end
+  local unfenced = sync.amendments and amend(worker, sync.amendments)
+  for _, entry in ipairs(sync.noticed or NONE) do
+    local task = leased(worker, entry)
+    if task then notices.give(task, entry.why) end
+  end
+  for _, entry in ipairs(sync.activities or NONE) do
+    local task = leased(worker, entry)
+    if task then describe(task, entry) end
+  end
+  return unfenced
 end
 
 function progress.release(worker, entry)
@@ -48,7 +55,7 @@ function progress.release(worker, entry)
   states.release(task, entry.outcome, entry.report, entry.redefined)
 end
 
-function progress.settle(entry)
+local function settle(entry)
   local task = ended(entry)
   if not task then return end
   if entry.error then failures.keep(task, task.ending.why, entry.error) end
@@ -56,10 +63,15 @@ function progress.settle(entry)
   if entry.again then states.requeue(task) else states.delete(task) end
 end
 
-function progress.hand_back(entry)
+local function hand_back(entry)
   local task = ended(entry)
   if not task then return end
   outbox.add(task)
   task.takings = task.takings and task.takings - 1
   tasks.save(task)
+end
+
+function progress.hear_of_endings(sync)
+  for _, entry in ipairs(sync.settled or NONE) do settle(entry) end
+  for _, entry in ipairs(sync.returned or NONE) do hand_back(entry) end
 end

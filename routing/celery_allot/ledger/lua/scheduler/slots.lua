@@ -1,24 +1,21 @@
--- A grant is a slot of its line: the amounts are charged once, and one call after another runs in it. A pull
--- ends a slot's call and starts the line's next, with no look at hosts or usage, and decodes neither call.
+-- A grant is a slot of its line: the amounts are charged once, and one call after another runs in it (pulls.lua).
 --
 -- A slot goes on for as long as no older line waits for anything that it holds. With a long backlog it also
 -- goes on for a quantum, which spares the scheduler most brief calls and delays a rival little. It returns
 -- to the scheduler once it is recalled (wakes.recall), or if its call's record was changed.
 --
--- The record of a running call ends with a layer of fixed size, which has its token and `slot`:
---   its line, the slot's first token, how many calls it has run, and where the layer with the lease is.
+-- The record of a running call ends with a layer of fixed size, which has its token, its times and `slot`:
+--   the slot's first token, how many calls it has run, and where the layer with its line and lease is.
+-- What that says is also noted in Lua, as { raw, token, line, first, calls, lease }.
 
 local QUANTUM, MOST_CALLS, BACKLOG_A_CALL = SECOND / 20, 32, 32
 -- A key's use is settled at least this often.
 local KEYED_SECONDS = SECOND
 
-local SLOT = 'c20I8I4I4I4'
-local LAYER, TOKEN, FIELD = '>c8I8c7' .. SLOT, '\130\165token\207', '\164slot\217\40'
-local LAYER_BYTES = struct.size(LAYER)
-
-local function layer(token, line, first, calls, from, to)
-  return struct.pack(LAYER, TOKEN, token, FIELD, line, first, calls, from, to)
-end
+local SLOT = 'I8I4I4I4'
+local LAYER, START = '>c8I8c9I8c9I8c6' .. SLOT, '\132\165token\207'
+local LAYER_BYTES, SLOT_BYTES = struct.size(LAYER), struct.size('>' .. SLOT)
+local LINE, LINE_BYTES = '\129\169slot_line\180', 20
 
 -- For a new lease. It can be a slot if it is all that its task has to do with the ledger.
 function slots.consider(task, line, plan, host)
@@ -32,30 +29,58 @@ function slots.consider(task, line, plan, host)
   for _, need in ipairs(plan.needs) do
     if usage.hold(need.id) then return end
   end
-  task.slot = struct.pack('>' .. SLOT, line.id, task.token, 1, 0, 0)
+  task.slot, task.slot_line = struct.pack('>' .. SLOT, task.token, 1, 0, 0), line.id
+end
+
+-- Makes a call the slot's own. `before` and `after` are the other layers of its record.
+function slots.occupy(slot, token, granted, before, after)
+  slot.token, slot.calls = token, slot.calls + 1
+  slot.raw = before .. slot.lease .. after .. struct.pack(LAYER, START, token, '\167granted\207', granted,
+    '\167claimed\207', now, '\164slot\180', slot.first, slot.calls, #before + 1, #before + #slot.lease)
+  return slot.raw
 end
 
 -- Starts the call that a slot was granted for. Returns its record's bytes.
 function slots.claim(task)
   task.state, task.claimed, task.deliveries = 'running', now, (task.deliveries or 0) + 1
   tasks.save(task)
-  if task.slot and not (task.party or task.stop or task.notice) then
-    local lease = pack({
+  if task.slot and not (task.party or task.stop or task.notice or task.is_superseded) then
+    local slot = { line = task.slot_line, first = task.token, calls = 0, raw = '', token = 0 }
+    slot.lease = LINE .. slot.line .. pack({
       host = task.host, worker = task.worker, needs = task.needs, devices = task.devices, fence = task.fence,
       lasts = task.lasts, spends = task.spends, use = task.use,
     })
-    local last = layer(task.token, string.sub(task.slot, 1, 20), task.token, 1, 1, #lease)
-    task.slot = string.sub(last, -#task.slot)
-    tasks.seal(task, lease .. pack(task) .. last)
+    tasks.seal(task, slots.occupy(slot, task.token, task.granted, '', pack(task)))
+    task.slot, tasks.notes()[task.uid] = string.sub(slot.raw, -SLOT_BYTES), slot
+    store.remember(2 * #slot.raw)
   end
   return tasks.bytes(task)
+end
+
+-- The slot of a running call whose note is gone, unless its record has changed.
+function slots.read(uid)
+  local raw = call('HGET', named.tasks, uid)
+  if not raw or #raw <= LAYER_BYTES then return nil end
+  local start, token, _, _, _, _, _, first, calls, from, to = struct.unpack(LAYER, raw, #raw - LAYER_BYTES + 1)
+  if start ~= START or string.sub(raw, from, from + #LINE - 1) ~= LINE then return nil end
+  store.remember(2 * #raw)
+  return {
+    raw = raw, token = token, first = first, calls = calls, lease = string.sub(raw, from, to),
+    line = string.sub(raw, from + #LINE, from + #LINE + LINE_BYTES - 1),
+  }
 end
 
 -- Returns how many calls have run under a lease, and since when.
 function slots.run_of(task)
   if not task.slot then return 1, task.granted end
-  local _, first, calls = struct.unpack('>' .. SLOT, task.slot)
+  local first, calls = struct.unpack('>' .. SLOT, task.slot)
   return calls, calls > 1 and math.min(first, task.granted) or task.granted
+end
+
+-- Its line may have the order of this call, which may go to another line with it.
+function slots.close(task)
+  local line = lines.get(task.slot_line)
+  if line then waiting.catch_up(line) end
 end
 
 local function older_of(order, key, own)
@@ -78,106 +103,19 @@ function slots.oldest_rival(line, plan, host)
   return line.indexes and older_of(order, 'wait_set:' .. line.wait_set, line.id) or order
 end
 
-local backlog
-on_each_call(function() backlog = nil end)
+local backlog, rival, rival_of
+on_each_call(function() backlog, rival_of = nil, nil end)
 
--- Returns a function that says whether a slot may take the call at a place.
-local function leave_to_go_on(line, plan, host)
-  local rival
-  return function(slot, seq)
-    local age = now - slot.first
-    if line.keys and age > KEYED_SECONDS then return false end
-    if meta.lines == 1 then return true end
-    backlog = backlog or lines.waiting()
-    local is_in_quantum = age <= QUANTUM and slot.first > (meta.newest or 0)
-      and slot.calls < math.min(backlog / BACKLOG_A_CALL, MOST_CALLS)
-    if is_in_quantum and (meta.top or 0) >= (line.shape.priority or 0) then return true end
-    rival = rival or slots.oldest_rival(line, plan, host)
-    if rival == math.huge or not line.keys and waiting.order_of(line, seq) < rival then return true end
-    return is_in_quantum and waiting.priority_at(rival) >= (line.shape.priority or 0)
-  end
-end
-
--- How many calls the limits that each start spends allow.
-local function starts_left(plan, most)
-  for _, need in ipairs(plan.needs) do
-    if need.kind.period then most = math.min(most, math.floor(usage.free(need, 0, true) / need.amount)) end
-  end
-  return most
-end
-
-local function spend(plan, step, tokens)
-  for _, need in ipairs(plan.needs) do
-    if need.kind.period then need.kind[step](need.label, need.amount, tokens) end
-  end
-end
-
--- `ended` are slots of one line whose calls have stored their outcomes. Those that go on are marked `is_pulled`.
-local function pull(line, ended, worker, deliver)
-  local plan, key, held = plans.of(line.shape), lines.key(line.id), prefix .. 'held:' .. worker.id
-  local may_go_on, most = leave_to_go_on(line, plan, worker.host), 0
-  for _, slot in ipairs(ended) do most = most + (may_go_on(slot, line.seq) and 1 or 0) end
-  most = most > 0 and starts_left(plan, most) or 0
-  if most <= 0 then return end
-  local uids = call('ZRANGE', key, '0', store.digits(most))
-  local entries = call('HMGET', prefix .. 'tasks', unpack(uids))
-  local cause = line.earlier and causes.of_call(line, select(2, lines.stamp(entries[1]))) or line.cause
-  local claim = pack({ state = 'running', deliveries = 1, granted = now, claimed = now, waited_for = cause })
-  local ending = pack({ ended = now })
-  local old, ids, old_tokens, tokens, written, count, served = {}, {}, {}, {}, {}, 0, nil
-  for _, slot in ipairs(ended) do
-    local uid, entry = uids[count + 1], entries[count + 1]
-    local seq, at = lines.stamp(entry)
-    if count == most or not seq or meta.revokes and tasks.is_revoked(unpack_one(entry).id) then break end
-    if may_go_on(slot, seq) and tasks.let_go(uid) and tasks.let_go(slot.uid) then
-      count, served, slot.is_pulled = count + 1, seq, true
-      old[count], ids[count], old_tokens[count], tokens[count] = slot.uid, slot.id, slot.token, leases.next_token()
-      local lease = string.sub(slot.raw, slot.from, slot.to)
-      local last = layer(tokens[count], line.id, slot.first, slot.calls + 1, #entry + 1, #entry + #lease)
-      written[2 * count - 1], written[2 * count] = uid, entry .. lease .. claim .. last
-      history.add_bytes(slot.raw .. slot.release .. ending)
-      history.count_wait(at)
-      if meta.borrowing then wakes.borrowers(slot.uid) end
-    end
-  end
-  if count == 0 then return end
-  spend(plan, 'begin', old_tokens)
-  spend(plan, 'take', tokens)
-  tasks.bury(old, ids)
-  call('HDEL', prefix .. 'tasks', unpack(old))
-  call('HSET', prefix .. 'tasks', unpack(written))
-  call('SADD', held, unpack(uids, 1, count))
-  call('SREM', held, unpack(old))
-  call('ZREMRANGEBYRANK', key, '0', store.digits(count - 1))
-  local messages, head = call('HMGET', prefix .. 'messages', unpack(uids, 1, count)), uids[count + 1]
-  for i = 1, count do deliver(uids[i], written[2 * i], messages[i] or '') end
-  waiting.advance(line, count, head, head and (lines.stamp(entries[count + 1]) or tonumber(call('ZSCORE', key, head))),
-    served, true)
-end
-
--- `finished` has a submission, its token and its id for each of the first of `releases`, which are packed.
--- `deliver` gets the submission, the record and the message of each call that starts. Returns the slots that
--- it has found, by the index of their releases.
-function slots.pull(worker, finished, releases, deliver)
-  if not meta.lines or meta.behind or meta.recovery or wakes.are_pending() or timers.are_due() then return NONE end
-  local uids, found, by_line = {}, {}, {}
-  for i = 1, #finished / 3 do uids[i] = finished[3 * i - 2] end
-  for i, raw in ipairs(call('HMGET', prefix .. 'tasks', unpack(uids))) do
-    if raw and #raw > LAYER_BYTES then
-      local start, token, field, id, first, calls, from, to = struct.unpack(LAYER, raw, #raw - LAYER_BYTES + 1)
-      if start == TOKEN and field == FIELD and token == finished[3 * i - 1] and first > (meta.recalled or 0) then
-        found[i] = {
-          uid = uids[i], token = token, id = finished[3 * i], release = releases[i], raw = raw,
-          first = first, calls = calls, from = from, to = to, is_pulled = false,
-        }
-        if not by_line[id] then by_line[id], by_line[#by_line + 1] = {}, id end
-        table.insert(by_line[id], found[i])
-      end
-    end
-  end
-  for _, id in ipairs(by_line) do
-    local line = lines.get(id)
-    if line and not wakes.are_pending() then pull(line, by_line[id], worker, deliver) end
-  end
-  return found
+-- Whether a slot may take its line's call at the place `seq`.
+function slots.may_go_on(slot, line, seq, host)
+  local age = now - slot.first
+  if line.keys and age > KEYED_SECONDS then return false end
+  if meta.lines == 1 then return true end
+  backlog = backlog or lines.waiting()
+  local is_in_quantum = age <= QUANTUM and slot.first > (meta.newest or 0)
+    and slot.calls < math.min(backlog / BACKLOG_A_CALL, MOST_CALLS)
+  if is_in_quantum and (meta.top or 0) >= (line.shape.priority or 0) then return true end
+  if rival_of ~= line then rival, rival_of = slots.oldest_rival(line, plans.of(line.shape), host), line end
+  if rival == math.huge or not line.keys and waiting.order_of(line, seq) < rival then return true end
+  return is_in_quantum and waiting.priority_at(rival) >= (line.shape.priority or 0)
 end

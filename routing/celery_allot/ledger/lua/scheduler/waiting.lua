@@ -91,6 +91,13 @@ function waiting.reorder(line)
   lines.save(line)
 end
 
+-- Returns whether pulls had left the line's order behind.
+function waiting.catch_up(line)
+  if line.keys or line.order == waiting.order_of(line, line.seq) then return false end
+  waiting.reorder(line)
+  return true
+end
+
 local function set_head(line, uid, seq)
   line.head, line.seq, line.is_overtaken = uid, seq, nil
   waiting.reorder(line)
@@ -143,15 +150,16 @@ function waiting.add(task, turn)
 end
 
 -- For a line whose first `count` calls have been taken off its list. `uid` is next, at `seq`, if any is.
--- `served` is the place of the last of them, if they were granted. After a pull, a line keeps its turn and rank.
+-- `served` is the place of the last of them, if they were granted. After a pull, a line keeps its order, which
+-- is then too early, until `catch_up`.
 function waiting.advance(line, count, uid, seq, served, is_pulled)
   lines.count(line, -count)
   if served and not line.keys then meta.turn = math.max(meta.turn, served - 1) end
   if not uid then return close(line) end
-  if is_pulled and line.keys then
-    next_turn(count)
+  if is_pulled and line.keys then next_turn(count) end
+  if is_pulled and (line.keys or not (line.hold or line.victims or line.is_overtaken)) then
     line.head, line.seq = uid, seq
-    return lines.save(line)
+    return lines.save_head(line)
   end
   if served and line.keys then line.turn, line.is_called = next_turn(), nil end
   set_head(line, uid, seq)

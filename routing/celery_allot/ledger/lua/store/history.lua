@@ -4,21 +4,23 @@
 local KEPT = 10000
 -- Beyond those, this many stay until they are in the totals.
 local UNFOLDED = 200000
-local WAIT_BUCKETS = { '0.01', '0.1', '1', '10', '60', '600', '3600' }
-local WAIT_SECONDS = { 0.01, 0.1, 1, 10, 60, 600, 3600 }
+local WAIT_SECONDS = { 0.01, 0.1, 1, 10, 60, 600, 3600, math.huge }
+local WAIT_BUCKETS = {}
+for i, seconds in ipairs(WAIT_SECONDS) do WAIT_BUCKETS[i] = 'waited:' .. seconds end
 
-local added = {}
-on_each_call(function() added = added[1] and {} or added end)
+local added, count = {}, 0
+on_each_call(function() count = 0 end)
 
 -- `raw` is a HistoryEntry, which may have other fields too.
 function history.add_bytes(raw)
-  added[#added + 1] = raw
+  count = count + 1
+  added[count] = raw
 end
 
 -- `report` is what the attempt's worker measured.
 function history.add(task, outcome, report)
   if not (task.name or task.holder_id) then return end
-  added[#added + 1] = pack({
+  history.add_bytes(pack({
     id = task.id, name = task.name or 'allot.acquire', outcome = outcome,
     host = (task.needs or task.claimed) and task.host,
     needs = task.needs, at = task.at, ready = task.ready, granted = task.needs and task.granted,
@@ -26,18 +28,13 @@ function history.add(task, outcome, report)
     batch_done = task.batch_done, batch_waited = task.batch_done and task.batch_waited, throttled = task.throttled,
     spends = task.spends, rises = task.rises, waited_for = task.waited_for, last_ended = task.last_ended,
     shape = not task.needs and task.shape or nil, given_back = task.given_back,
-  })
+  }))
 end
 
 function history.count_wait(ready)
-  local waited, bucket = now - ready, 'inf'
-  for i = 1, #WAIT_BUCKETS do
-    if waited <= WAIT_SECONDS[i] * SECOND then
-      bucket = WAIT_BUCKETS[i]
-      break
-    end
-  end
-  store.add('counters', 'waited:' .. bucket, 1)
+  local waited, bucket = now - ready, 1
+  while waited > WAIT_SECONDS[bucket] * SECOND do bucket = bucket + 1 end
+  store.add('counters', WAIT_BUCKETS[bucket], 1)
   store.add('counters', 'waited_ms', math.floor(waited / 1000))
 end
 
@@ -50,8 +47,10 @@ function history.trim(length)
 end
 
 store.before_commit(function()
-  if not added[1] then return end
-  local key = prefix .. 'history'
-  meta.ended = (meta.ended or call('LLEN', key)) + #added
-  history.trim(#added <= 1000 and call('LPUSH', key, unpack(added)) or store.in_parts('LPUSH', key, added))
+  if count == 0 then return end
+  meta.ended = (meta.ended or call('LLEN', named.history)) + count
+  local length
+  for i = 1, count, 1000 do length = call('LPUSH', named.history, unpack(added, i, math.min(i + 999, count))) end
+  if count > 32 then added = {} end
+  history.trim(length)
 end)

@@ -4,7 +4,7 @@
 -- stamp with its place and time. Nothing decodes an entry, unless the scheduler comes to it. A line is
 -- `open` while entries can be appended without a look at anything else.
 
-local get, put, drop = store.table('lines')
+local get, put, drop, own = store.table('lines', { has_layers = true })
 
 -- A layer with the fields `state`, `seq`, `at` and `ready`.
 local STAMP_START, STAMP = '\132\165state\167waiting\163seq\207', '>c20I8c4I8c7I8'
@@ -14,6 +14,10 @@ lines.get = get
 
 function lines.save(line)
   put(line.id, line)
+end
+
+function lines.save_head(line)
+  store.put_layer(own, line.id, { head = line.head, seq = line.seq })
 end
 
 function lines.close(line)
@@ -29,14 +33,13 @@ function lines.id_of(task)
   return task.line or store.digest(task.shape)
 end
 
-function lines.key(id)
-  return prefix .. 'line:' .. id
-end
+lines.key = memos.of(function(id) return prefix .. 'line:' .. id end)
 
 -- Calls are counted by the families of their labels, taken together, and by each key.
 function lines.count(line, amount)
   store.add('waiting', line.families, amount)
-  for _, key in ipairs(line.counted or NONE) do store.add('waiting_keys', key, amount) end
+  local counted = line.counted or NONE
+  for i = 1, #counted do store.add('waiting_keys', counted[i], amount) end
 end
 
 -- How many calls in line have a label, a key or a family; or with none given, how many there are.
@@ -44,7 +47,7 @@ function lines.waiting(label)
   if label and string.find(label, ':', 1, true) and string.sub(label, -2) ~= ':*' then
     return store.number('waiting_keys', label)
   end
-  local stored, sum = call('HGETALL', prefix .. 'waiting'), 0
+  local stored, sum = call('HGETALL', named.waiting), 0
   local function add(families, count)
     if not label or string.find('\n' .. families .. '\n', '\n' .. label .. '\n', 1, true) then sum = sum + count end
   end
@@ -66,18 +69,18 @@ end
 
 -- Returns nil if the line is not open to it, and else whether the entry is new. It needs no `meta`.
 function lines.append(id, uid, task_id, entry, message)
-  local open = call('HGET', prefix .. 'open', id)
+  local open = call('HGET', named.open, id)
   open = open and store.constant(open)
-  if not open or open[3] and call('ZSCORE', prefix .. 'timers', 'revoke:' .. task_id) then return nil end
+  if not open or open[3] and call('ZSCORE', named.timers, 'revoke:' .. task_id) then return nil end
   if tasks.is_buried(uid) then return false end
+  if call('HSETNX', named.ids, task_id, uid) == 0 then return nil end
   local seq = tasks.next_seq()
   local stamp = struct.pack(STAMP, STAMP_START, seq, '\162at\207', now, '\165ready\207', now)
-  if call('HSETNX', prefix .. 'tasks', uid, entry .. stamp) == 0 then return false end
-  call('HSET', prefix .. 'messages', uid, message)
-  call('HSET', prefix .. 'ids', task_id, uid)
+  if call('HSETNX', named.tasks, uid, entry .. stamp) == 0 then return false end
+  call('HSET', named.messages, uid, message)
   call('ZADD', prefix .. 'line:' .. id, store.digits(seq), uid)
-  call('HINCRBY', prefix .. 'waiting', open[1], '1')
-  for i = 1, #open[2] do call('HINCRBY', prefix .. 'waiting_keys', open[2][i], '1') end
+  call('HINCRBY', named.waiting, open[1], '1')
+  for i = 1, #open[2] do call('HINCRBY', named.waiting_keys, open[2][i], '1') end
   return true
 end
 

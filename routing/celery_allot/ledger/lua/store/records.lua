@@ -13,6 +13,8 @@ local function overlay(record, layer, ...)
   return overlay(record, ...)
 end
 
+records.overlay = overlay
+
 local function are(kind, record, field, ...)
   return not field or type(record[field]) == kind and are(kind, record, ...)
 end

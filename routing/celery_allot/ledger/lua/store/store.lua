@@ -3,12 +3,17 @@
 -- Decoding is most of what the scheduler costs, so a call leaves its records for the next. Every commit
 -- changes `meta`, so they are current for as long as Redis has the very bytes of it that were last written
 -- from here. Whoever changes a record has to put it.
+--
+-- Encoding costs as much. So the few fields that change with each pull are written as a layer: a second map
+-- behind the bytes that the record last had as a whole.
 
 local MOST_BYTES, ENTRY_BYTES = 2 ^ 20, 100
 
+local PULSE = '>c8I8c6I8c7I8c7I8c9I8c19I8'
+
 local hooks, forgetters, changed = {}, {}, {}
 local sums, wakeups, meta_raw, stored_seq
-local left_key, left_raw, left_meta
+local left_key, left_raw, left_meta, left_whole
 local remembered, first_born = 0, {}
 
 -- Has `forget` called whenever what a module has kept from earlier calls may be out of date.
@@ -36,7 +41,7 @@ end
 
 local function read_meta(format)
   for i = 1, #forgetters do forgetters[i]() end
-  remembered, changed = 0, {}
+  remembered, changed, sums, wakeups, left_whole = 0, {}, {}, nil, nil
   meta = (format or FORMAT) == FORMAT and stored_seq and records.decode('meta', '', meta_raw)
   if meta then return FORMAT end
   meta = { born = now, epoch = now, token = 0, turn = 1, rev = 0, roster = 0, parked = {} }
@@ -53,7 +58,7 @@ end
 function store.open()
   local stored = call('HMGET', keys[1], 'format', 'state', 'seq')
   local is_current = stored[2] == left_raw and left_key == keys[1] and stored[1] == FORMAT and stored[3]
-  meta, meta_raw, stored_seq, left_raw, sums, wakeups = left_meta, stored[2], tonumber(stored[3]), nil, nil, nil
+  meta, meta_raw, stored_seq, left_raw = left_meta, stored[2], tonumber(stored[3]), nil
   local format = is_current and remembered < MOST_BYTES and FORMAT or read_meta(stored[1])
   meta.seq = stored_seq or 0
   return format
@@ -72,15 +77,20 @@ end
 --   is_counted   a lost record would pass for one that is rightly absent, and so let a limit be exceeded
 --   is_open      it is also written directly, so what is absent is looked up again
 --   read, write  instead of the usual decoding and encoding
+--   has_layers   see `store.put_layer`
 function store.table(name, options)
   local own = options or {}
-  local read = own.read or unpack_one
+  local read = own.read or own.has_layers and function(raw, id)
+    local ends, record = cmsgpack.unpack_one(raw)
+    own.wholes[id] = ends > 0 and string.sub(raw, 1, ends) or raw
+    return ends > 0 and records.overlay(record, (select(2, cmsgpack.unpack_one(raw, ends)))) or record
+  end or unpack_one
   own.name = name
-  store.on_forget(function() own.cache, own.raws, own.changed = {}, {}, nil end)
+  store.on_forget(function() own.cache, own.raws, own.wholes, own.changed = {}, {}, {}, nil end)
   local function get(id)
     local record = own.cache[id]
     if record ~= nil then return record or nil end
-    local raw = call('HGET', prefix .. name, id)
+    local raw = call('HGET', named[name], id)
     if not raw and own.is_counted and meta.counts and meta.counts[name] then
       assert(call('HLEN', prefix .. name) >= meta.counts[name], name .. ' has lost a record')
     end
@@ -99,13 +109,25 @@ function store.table(name, options)
   return get, put, drop, own
 end
 
+-- Stands in for `put`, for a record of which only these fields have changed. They must be the same each time.
+function store.put_layer(own, id, fields)
+  if own.changed and own.changed[id] then return end
+  own.raws[id] = own.wholes[id] .. pack(fields)
+  call('HSET', named[own.name], id, own.raws[id])
+end
+
+function store.has_changes()
+  return changed[1] ~= nil
+end
+
 local function write_back(own)
-  local key, cache, raws, written, added = prefix .. own.name, own.cache, own.raws, {}, 0
+  local key, cache, raws, written, added = named[own.name], own.cache, own.raws, {}, 0
   for id in pairs(own.changed) do
     local raw, was = cache[id] and (own.write or pack)(cache[id]), raws[id]
     if raw ~= was then
       if raw then written[#written + 1], written[#written + 2] = id, raw else added = added - call('HDEL', key, id) end
       raws[id], remembered = raw, remembered + (raw and #raw or 0) - (was and #was or 0)
+      if own.has_layers then own.wholes[id] = raw or nil end
     end
     if own.is_open and not raw then cache[id], raws[id] = nil, nil end
   end
@@ -126,7 +148,6 @@ end
 
 -- Adds to a field of a hash of numbers. A field that reaches 0 is removed.
 function store.add(name, field, amount)
-  sums = sums or {}
   local fields = sums[name]
   if not fields then
     fields = {}
@@ -137,11 +158,11 @@ end
 
 -- What this call has added so far, by field.
 function store.added(name)
-  return sums and sums[name] or NONE
+  return sums[name] or NONE
 end
 
 function store.number(name, field)
-  return (tonumber(call('HGET', prefix .. name, field)) or 0) + (store.added(name)[field] or 0)
+  return (tonumber(call('HGET', named[name], field)) or 0) + (store.added(name)[field] or 0)
 end
 
 -- Wakes the process that blocks on this name. A wakeup carries nothing, so losing one is safe.
@@ -165,9 +186,12 @@ function store.digest(text)
   return digests[text]
 end
 
+local SMALL = {}
+for number = -64, 64 do SMALL[number] = string.format('%d', number) end
+
 -- Lua's own conversion keeps only 14 digits, and Redis's is slow.
 function store.digits(number)
-  return string.format('%d', number)
+  return SMALL[number] or string.format('%d', number)
 end
 
 -- Keeps the last 100 items of a list.
@@ -181,34 +205,50 @@ function store.before_commit(hook)
   table.insert(hooks, 1, hook)
 end
 
-local function write_meta()
+local function encode_meta(is_brief)
+  meta.written = now
+  if is_brief then
+    return left_whole .. struct.pack(PULSE, '\134\165token\207', meta.token, '\164turn\207', meta.turn,
+      '\165ended\207', meta.ended, '\165heard\207', now, '\167written\207', now,
+      '\177timer_owner_heard\207', meta.timer_owner_heard)
+  end
   first_born[keys[1]] = first_born[keys[1]] or meta.born
   local seq = meta.seq
-  meta.seq, meta.written = nil, now
-  local state = pack(meta)
-  meta.seq, left_key, left_raw, left_meta = seq, keys[1], not meta.repair and state or nil, meta
-  if seq == stored_seq then return call('HSET', keys[1], 'state', state) end
-  call('HSET', keys[1], 'state', state, 'seq', store.digits(seq), 'format', FORMAT)
-  -- So that a release which knows only format 1 does not start a ledger of its own.
-  if keys[2] and not meta_raw then call('HSET', keys[2], 'format', FORMAT) end
-  stored_seq = seq
+  meta.seq = nil
+  left_whole = pack(meta)
+  meta.seq = seq
+  return left_whole
 end
 
--- Writes everything back, and returns `reply` packed for the caller.
-function store.commit(reply)
+local function write_meta(is_brief)
+  local state = encode_meta(is_brief)
+  left_key, left_raw, left_meta = keys[1], not meta.repair and state or nil, meta
+  if meta.seq == stored_seq then return call('HSET', keys[1], 'state', state) end
+  call('HSET', keys[1], 'state', state, 'seq', store.digits(meta.seq), 'format', FORMAT)
+  -- So that a release which knows only format 1 does not start a ledger of its own.
+  if keys[2] and not meta_raw then call('HSET', keys[2], 'format', FORMAT) end
+  stored_seq = meta.seq
+end
+
+-- Writes everything back, and returns `reply` packed for the caller. `is_brief` says that of `meta` only the
+-- fields of its layer have changed.
+function store.commit(reply, is_brief)
+  is_brief = is_brief and left_whole and meta.ended
   for i = 1, #hooks do hooks[i]() end
   for i = #changed, 1, -1 do write_back(table.remove(changed, i)) end
-  for name, fields in pairs(sums or NONE) do
-    for field, amount in pairs(fields) do
-      if amount ~= 0 and call('HINCRBY', prefix .. name, field, store.digits(amount)) == 0 then
-        call('HDEL', prefix .. name, field)
+  for name, fields in next, sums do
+    for field, amount in next, fields do
+      if amount ~= 0 and call('HINCRBY', named[name], field, store.digits(amount)) == 0 then
+        call('HDEL', named[name], field)
       end
+      fields[field] = nil
     end
   end
-  for name in pairs(wakeups or NONE) do
+  for name in next, wakeups or NONE do
     local wakeup = prefix .. 'wakeup:' .. name
     if call('RPUSH', wakeup, '1') == 1 then call('EXPIRE', wakeup, '60') else call('LPOP', wakeup) end
   end
-  write_meta()
+  wakeups = nil
+  write_meta(is_brief)
   return pack(reply)
 end

@@ -4,8 +4,9 @@
 local TOMBSTONE_SECONDS = '120'
 -- Submissions of the same second start alike, so their tombstones share a set.
 local BATCH_LENGTH = 8
-local packed
+local packed, notes, last_buried
 on_each_call(function() packed = nil end)
+store.on_forget(function() notes, last_buried = {}, {} end)
 
 local get, put, drop, own = store.table('tasks', {
   is_open = true,
@@ -27,7 +28,13 @@ tasks.get = get
 
 function tasks.save(task)
   if packed then packed[task] = nil end
+  notes[task.uid] = nil
   put(task.uid, task)
+end
+
+-- By submission: what another module has worked out from its record. A note goes when the record changes.
+function tasks.notes()
+  return notes
 end
 
 -- Has a saved task written as these bytes, unless it is saved again.
@@ -41,10 +48,12 @@ function tasks.bytes(task)
   return packed[task]
 end
 
--- For a record that is about to be written directly. Returns false if this call has changed it.
-function tasks.let_go(uid)
-  if own.changed and own.changed[uid] then return false end
-  if own.cache[uid] ~= nil then own.cache[uid], own.raws[uid] = nil, nil end
+-- For one or two records that are about to be written directly. Returns false if this call has changed either.
+function tasks.let_go(uid, other)
+  local changed, cache = own.changed, own.cache
+  if changed and (changed[uid] or changed[other]) then return false end
+  if cache[uid] ~= nil then cache[uid], own.raws[uid] = nil, nil end
+  if cache[other] ~= nil then cache[other], own.raws[other] = nil, nil end
   return true
 end
 
@@ -69,35 +78,60 @@ function tasks.next_seq()
   return meta.seq
 end
 
+-- A pull takes it that the index of ids leads to the call that it ends. So a call with the same id changes the
+-- record of the one before, which then is no entry, and ends no slot.
 function tasks.create(task, message)
-  if message then call('HSET', prefix .. 'messages', task.uid, message) end
-  call('HSET', prefix .. 'ids', task.id, task.uid)
+  if message then call('HSET', named.messages, task.uid, message) end
+  if call('HSETNX', named.ids, task.id, task.uid) == 0 then
+    local earlier = get(call('HGET', named.ids, task.id))
+    if earlier then
+      earlier.is_superseded = earlier.uid ~= task.uid or nil
+      tasks.save(earlier)
+    end
+    call('HSET', named.ids, task.id, task.uid)
+  end
   tasks.save(task)
 end
 
--- Forgets the messages and ids of submissions, and leaves each a tombstone that stops a repeated submit.
-function tasks.bury(uids, ids)
-  local latest, forgotten, from = call('HMGET', prefix .. 'ids', unpack(ids)), {}, 1
-  for i = 1, #uids do
-    if latest[i] == uids[i] then forgotten[#forgotten + 1] = ids[i] end
-    local batch = string.sub(uids[i], 1, BATCH_LENGTH)
-    if i == #uids or batch ~= string.sub(uids[i + 1], 1, BATCH_LENGTH) then
-      local key = prefix .. 'buried:' .. batch
-      call('SADD', key, unpack(uids, from, i))
-      call('EXPIRE', key, TOMBSTONE_SECONDS)
-      from = i + 1
+local function leave_tombstones(batch, ...)
+  local last = last_buried
+  local is_fresh = batch == last.batch and math.abs(now - last.at) < SECOND
+  if not is_fresh then last.batch, last.key, last.at = batch, prefix .. 'buried:' .. batch, now end
+  call('SADD', last.key, ...)
+  if not is_fresh then call('EXPIRE', last.key, TOMBSTONE_SECONDS) end
+end
+
+-- Forgets the messages of the first `count` submissions, and leaves each a tombstone that stops a repeated submit.
+function tasks.bury(uids, count)
+  local from, batch = 1, string.sub(uids[1], 1, BATCH_LENGTH)
+  for i = 1, count do
+    local following = i < count and string.sub(uids[i + 1], 1, BATCH_LENGTH)
+    if following ~= batch then
+      leave_tombstones(batch, unpack(uids, from, i))
+      from, batch = i + 1, following
     end
   end
-  if forgotten[1] then call('HDEL', prefix .. 'ids', unpack(forgotten)) end
-  call('HDEL', prefix .. 'messages', unpack(uids))
+  call('HDEL', named.messages, unpack(uids, 1, count))
+end
+
+-- Takes these ids out of the index, where it leads to these submissions.
+function tasks.unlist(uids, ids)
+  local latest, forgotten = call('HMGET', named.ids, unpack(ids)), {}
+  for i = 1, #uids do
+    if latest[i] == uids[i] then forgotten[#forgotten + 1] = ids[i] end
+  end
+  if forgotten[1] then call('HDEL', named.ids, unpack(forgotten)) end
 end
 
 -- One that came through the broker is remembered for longer, and with the hand-over that brought it.
 function tasks.forget(task)
-  tasks.bury({ task.uid }, { task.id })
+  local uids = { task.uid }
+  tasks.bury(uids, 1)
+  tasks.unlist(uids, { task.id })
   if task.handover or task.keep then
     call('SET', prefix .. 'done:' .. task.uid, task.handover or '', 'EX', task.keep or TOMBSTONE_SECONDS)
   end
+  notes[task.uid] = nil
   drop(task.uid)
 end
 
