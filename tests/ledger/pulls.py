@@ -52,7 +52,7 @@ def _passed(rig, before, books, old, lease):
 def _check_quantum(rig, before, books, lease, rival):
     first, calls = books.slot(lease["uid"])
     own = before.lines[line_of(lease)]
-    backlog_a_call = 2 if SMALL_STEPS[0] in rig.client.edits else 32
+    backlog_a_call = 2 if SMALL_STEPS[0] in rig.client.edits else 16
     most = min(len(before.in_state("waiting")) / backlog_a_call, MOST_CALLS)
     complaint = f"a slot passes {rival['head']}"
     assert rival["shape"].get("priority", 0) >= own["shape"].get("priority", 0), complaint

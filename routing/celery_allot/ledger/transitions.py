@@ -107,15 +107,18 @@ class Ledger:
         self, call: working.Sync, releases: Sequence[working.Release] = ()
     ) -> tuple[working.Synced, list[working.Delivery]]:
         """The deliveries are endings where their state says so, and else grants."""
-        finished = [x for x in releases if x.id and x.outcome in _STORED][:_PULLS_A_CALL]
-        tokens = {x.token for x in finished}
-        call.finished = [part for x in finished for part in (x.uid, x.token, x.id or "")]
-        if call.began:
-            call = replace(
-                call, began=[x for x in call.began if x.token not in tokens or call.amendments]
-            )
-        every = (*finished, *(x for x in releases if x.token not in tokens))
-        head, *rest = self._run("sync", call, *(x.encode() for x in every))
+        finished, others = list[bytes](), list[bytes]()
+        call.finished = []
+        for each in releases:
+            if each.id and each.outcome in _STORED and len(finished) < _PULLS_A_CALL:
+                call.finished += each.uid, each.token, each.id
+                finished.append(each.encode())
+            else:
+                others.append(each.encode())
+        if call.began and not call.amendments:
+            tokens = call.finished[1::3]
+            call = replace(call, began=[x for x in call.began if x.token not in tokens])
+        head, *rest = self._run("sync", call, *finished, *others)
         reply, deliveries = working.Synced.decode(head), []
         for packed, message in zip(rest[::2], rest[1::2], strict=True):
             record = Task.decode(packed)

@@ -64,9 +64,8 @@ class Lease(Lender):
         self.peers = [Peer(*peer) for peer in peers]
         """In a gang, every member's host and address, by rank."""
         self.devices = {label: list(ids) for label, ids in (devices or {}).items()}
-        self._needs = needs
+        self._needs = self._first_needs = needs
         self._sizes = sizes
-        self._granted = list(self.resources)
         self._labels, self._amend, self._notice = labels, amend, notice
         self._on_release: Callable[[str], None] = lambda _label: None
         self._reference = {"sub": uid, "token": token}
@@ -79,11 +78,12 @@ class Lease(Lender):
     @property
     def resources(self) -> dict[str, int | float]:
         """The amount of each label. Sizes are in bytes."""
-        return {
-            label: to_number(units, label in self._sizes)
-            for label, units in self._needs.items()
-            if label not in ANY_SLOTS and family(label) != ONE_PER_HOST
-        }
+        held = (label for label in self._granted if label in self._needs)
+        return {label: to_number(self._needs[label], label in self._sizes) for label in held}
+
+    @property
+    def _granted(self) -> list[str]:
+        return [x for x in self._first_needs if x not in ANY_SLOTS and family(x) != ONE_PER_HOST]
 
     @property
     def stopping(self) -> Reason | None:

@@ -150,12 +150,15 @@ def around_stores(backend: Any, wrapper: Function, on_redis: Function) -> None:
 
     Within that, a Redis backend's write of one key calls `on_redis` in the same way.
     """
-    if "store_result" not in vars(backend):
-        _around(backend, "store_result", wrapper)
-        if isinstance(backend, RedisBackend):
-            _around(backend, "set", on_redis)
-        if counts_chord_parts_once(backend):
-            _around(backend, "on_chord_part_return", wrapper)
+    _around(backend, "store_result", wrapper)
+    if isinstance(backend, RedisBackend):
+        _around(backend, "set", on_redis)
+    if counts_chord_parts_once(backend):
+        _around(backend, "on_chord_part_return", wrapper)
+
+
+def has_wrapped_stores(backend: Any) -> bool:
+    return "store_result" in vars(backend)
 
 
 @contextlib.contextmanager

@@ -56,7 +56,7 @@ def unpack(packed: bytes | Packed) -> object:
     try:
         fields = reader.unpack()
         while reader.tell() < len(data):
-            fields = {**fields, **reader.unpack()}
+            fields |= reader.unpack()
     except msgpack.OutOfData:
         raise ValueError("The record is cut short.") from None
     return fields

@@ -55,7 +55,14 @@ def change_on_grant(
             bundle.requires = "label:" + min(unknown)
         return Redefined(shape=shape.packed(), sizes=record.sizes)
     request = sizing.learnt(ctx, record, own, request, report)
-    return None if _is_granted(ctx, record, request) else redefined(ctx, record, own, request, True)
+    # The calls of a line ask the same question one after another.
+    question = request, record.shape, record.needs, record.is_preemptible, bool(record.batch)
+    if ctx.cache.get(("granted", task)) == question:
+        return None
+    if not _is_granted(ctx, record, request):
+        return redefined(ctx, record, own, request, True)
+    ctx.cache["granted", task] = question
+    return None
 
 
 def _still_declared(ctx: AppContext, given: object) -> object:

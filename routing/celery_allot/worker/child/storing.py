@@ -35,8 +35,9 @@ _turns = threading.Semaphore(_THREADS_AT_ONCE)
 
 
 def guard_backend(ctx: AppContext, backend: Any) -> None:
-    patiently = functools.partial(_patiently, ctx, backend)
-    upstream.around_stores(backend, patiently, functools.partial(_set, backend))
+    if not upstream.has_wrapped_stores(backend):
+        patiently = functools.partial(_patiently, ctx, backend)
+        upstream.around_stores(backend, patiently, functools.partial(_set, backend))
 
 
 def _patiently(

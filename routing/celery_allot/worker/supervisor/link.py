@@ -83,7 +83,7 @@ class Link:
 
     @property
     def has_news(self) -> bool:
-        return any((self.releases, self._progress, self.settled, self.returned))
+        return bool(self.releases or self.settled or self.returned or self._progress)
 
     def note_progress(self, news: News) -> None:
         # A thread that a task has left behind may still have its lease.
@@ -120,8 +120,9 @@ class Link:
         while True:
             self._seq += 1
             call.seq, call.acked, sent = self._seq, self._acked, system.now()
-            call.began, call.amendments = self._progress.began, self._progress.amendments
-            call.noticed = self._progress.noticed
+            if self._progress:
+                call.began, call.amendments = self._progress.began, self._progress.amendments
+                call.noticed = self._progress.noticed
             if told := self._progress.activities:
                 ended = {release.token for release in releases}
                 call.activities = [each for token, each in told.items() if token not in ended]

@@ -4,7 +4,7 @@ import contextlib
 import os
 import select
 import signal
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from celery_allot.ledger.schema.tasks import Task
@@ -234,19 +234,26 @@ class Pool:
         self.follow()
 
     def _reuse(self, gpus: Gpus, record: Task | None) -> Process | None:
-        key = record and record.affinity
-        idle = [process for process in self._idle if process.gpus == gpus]
+        for process in self._best_first(gpus, record):
+            if not record or self._suits(process, record):
+                self._idle.remove(process)
+                return process
+        return None
+
+    def _best_first(self, gpus: Gpus, record: Task | None) -> Iterator[Process]:
+        key, last = record and record.affinity, self._idle[-1] if self._idle else None
+        if last and record and (last.gpus, last.affinity, last.name) == (gpus, key, record.name):
+            yield last
+        else:
+            last = None
+        idle = [process for process in self._idle if process.gpus == gpus and process is not last]
         own = [process for process in reversed(idle) if process.affinity in (key, None)]
         own.sort(key=lambda x: x.affinity != key or not (key or (record and x.name == record.name)))
         others = [process for process in idle if process.affinity not in (key, None)]
         # A few of other keys are spared, but not on GPUs, whose memory they share.
         if key and not gpus.ids and len(others) < _KEPT_FOR_KEYS and not self.backoff.fault:
             others = []
-        for process in own + others:
-            if not record or self._suits(process, record):
-                self._idle.remove(process)
-                return process
-        return None
+        yield from own + others
 
     def _suits(self, process: Process, record: Task) -> bool:
         suits = self.leftovers.suit(process, record)

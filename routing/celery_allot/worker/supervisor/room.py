@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from celery_allot.ledger.schema.base import Amounts
 from celery_allot.ledger.schema.tasks import Report, Task
-from celery_allot.ledger.schema.working import HostUse
+from celery_allot.ledger.schema.working import Delivery, HostUse
 from celery_allot.model.amounts import UNIT
 from celery_allot.worker.host import memory, system
 from celery_allot.worker.ipc.setup import Setup
@@ -36,26 +36,28 @@ class Room:
         self._kept_by_others: Amounts = {}
         self.has_neighbours = False
 
-    def hear(self, host: HostUse | None, leases: Iterable[Task]) -> None:
+    def hear(self, host: HostUse | None, leases: Iterable[Delivery]) -> None:
         """With no `host`, this worker keeps nothing and has no task to start that needs room."""
-        others: Counter[str] = Counter()
+        self._booked_by_others, self._kept_by_others = {}, {}
         if host:
             self._memory, self.has_neighbours = host.memory, host.workers > 1
-            others.update(host.booked)
+            others = Counter(host.booked)
             for lease in leases if others else ():
-                others.subtract(booked(lease))
-        self._booked_by_others, self._kept_by_others = +others, host.kept if host else {}
+                others.subtract(booked(lease.record))
+            self._booked_by_others, self._kept_by_others = +others, host.kept
 
     def kept(self, also: Collection[object] = ()) -> Amounts:
         """By the processes that have no task, and by those in `also`, whose tasks have ended."""
-        total: Counter[str] = Counter()
+        total: Amounts = {}
         for each in self._processes:
             is_known = each.kept is not None or each.has_booked or each.gpus.ids
             if is_known and not each.is_shared and (not each.record or each in also):
-                total.update(self._leftovers.of(each))
+                for what, amount in self._leftovers.of(each).items():
+                    total[what] = total.get(what, 0) + amount
         # So that it seldom changes.
-        total["memory"] = round(total["memory"] / _STEP) * _STEP
-        return dict(+total)
+        if rounded := round(total.pop("memory", 0) / _STEP) * _STEP:
+            total["memory"] = rounded
+        return total
 
     def fits_a_trial(self, process: Process, asked: int) -> bool:
         """Whether one could start now, with nothing retired for it."""

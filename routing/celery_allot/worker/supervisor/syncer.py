@@ -65,9 +65,9 @@ class Syncer:
         if not has_news:
             return max(self._not_before, self.sync_at)
         running = self._attempts.running
-        if len(self._attempts.releasing) >= len(running):
+        if len(self._attempts.releasing) >= 3 * len(running):
             return self._not_before
-        # Brief tasks share a call once half have ended. The other half keep the cores busy.
+        # Brief tasks share a call once three in four have ended.
         gap = min(max(len(running) * _GAP_A_TASK, _SHORTEST_GAP), _LONGEST_GAP)
         return max(self._not_before, next(reversed(running.values())).since + gap)
 
@@ -162,7 +162,7 @@ class Syncer:
             self._attempts.running[token].entry.fenced = 0
         self._attempts.take_back(exchange.released)
         claimed = system.now()
-        self._pool.room.hear(reply.host, (each.record for each in self._link.held.values()))
+        self._pool.room.hear(reply.host, self._link.held.values())
         self._attempts.take_on(exchange.grants, exchange.stops, claimed)
         if reply.host:
             if self._pool.room.has_neighbours:

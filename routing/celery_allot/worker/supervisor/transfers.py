@@ -48,11 +48,12 @@ class Transfers:
 
     @property
     def are_under_way(self) -> bool:
-        return bool(self._uploads) or not all(x.is_whole for x in self._downloads.values())
+        downloads = self._downloads.values()
+        return bool(self._uploads or (downloads and not all(x.is_whole for x in downloads)))
 
     @property
     def has_an_ending(self) -> bool:
-        return any(each.is_ending for each in self._downloads.values())
+        return bool(self._downloads) and any(x.is_ending for x in self._downloads.values())
 
     def step(self) -> None:
         if not self.are_under_way:
@@ -74,6 +75,8 @@ class Transfers:
     ) -> list[Delivery]:
         """Keeps those that came without their message, and adds those that now have it."""
         ready = [each for each in deliveries if each.message]
+        if len(ready) == len(deliveries) and not self._downloads:
+            return ready
         self._downloads |= {x.record.uid: _Download(x) for x in deliveries if not x.message}
         for uid, each in list(self._downloads.items()):
             if each.is_ending:

@@ -14,6 +14,7 @@ if args.seq <= worker.seq then return { pack({ status = 'stale' }) } end
 
 local unanswered, due = args.acked < worker.seq and worker.claimed or NONE, meta.due
 worker.seq = args.seq
+-- Until it does more than pull and claim, little of `meta` changes.
 local is_brief = workers.hear(worker)
 workers.set_caller(worker)
 if args.closing then roster.note(worker, 'closing', true) end
@@ -47,10 +48,11 @@ if timers.are_due() then
 end
 if args.finished and not unanswered[1] then pulls.make(worker, args.finished, deliver) end
 for i = 2, #argv do
-  if argv[i] then progress.release(worker, unpack_one(argv[i])) end
+  if (args.finished or NONE)[3 * i - 5] ~= false then progress.release(worker, unpack_one(argv[i])) end
 end
 if args.settled or args.returned then progress.hear_of_endings(args) end
 if wakes.are_pending() or meta.behind then is_brief, reply.more = false, scheduler.run() end
+is_brief = is_brief and meta.due == due and not store.has_changes()
 
 for i = 1, #unanswered do
   local task = tasks.get(unanswered[i])
@@ -70,11 +72,11 @@ while not meta.recovery and claims < workers.CLAIMS and bytes < BYTES do
     reply.corrupt = (reply.corrupt or 0) + 1
   elseif tasks.is_revoked(task.id) then
     states.cancel(task, { why = 'revoked' })
-    reply.more = true
+    is_brief, reply.more = false, true
   elseif worker.closing and not task.gang then
     -- A gang member cannot go back alone, so it runs.
     states.release(task, 'unstarted')
-    reply.more = true
+    is_brief, reply.more = false, true
   else
     hand_out(task, slots.claim(task))
   end
@@ -101,7 +103,6 @@ if meta.timer_owner == worker.id then
   reply.due, reply.fold = meta.due and meta.due - now, (meta.ended or 0) > (meta.folded or 0) or nil
 end
 store.cancel_wakeup(worker.id)
-worker.claimed, is_brief = claimed, is_brief and meta.due == due and not store.has_changes()
-workers.save_sync(worker, is_brief)
+workers.save_sync(worker, claimed)
 parts[1] = store.commit(reply, is_brief)
 return parts

@@ -3,7 +3,10 @@
 
 function leftovers.note(worker, kept)
   local host = hosts.get(worker.host)
-  worker.keeps = kept and true
+  if worker.keeps ~= (kept and true) then
+    worker.keeps = kept and true
+    workers.put(worker.id, worker)
+  end
   if not records.are_equal(host.workers[worker.id].kept, kept) then hosts.note(host, worker.id, 'kept', kept) end
 end
 

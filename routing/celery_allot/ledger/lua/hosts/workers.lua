@@ -140,8 +140,8 @@ function workers.renew(worker)
   put(worker.id, worker)
 end
 
--- At the end of its sync. In a brief one, no other field has changed.
-function workers.save_sync(worker, is_brief)
-  if not is_brief then return put(worker.id, worker) end
-  store.put_layer(own, worker.id, { seq = worker.seq, heard = now, claimed = worker.claimed })
+-- At the end of its sync. Whoever has changed another of its fields has put it.
+function workers.save_sync(worker, claimed)
+  worker.claimed = claimed
+  store.put_layer(own, worker.id, { seq = worker.seq, heard = now, claimed = claimed })
 end

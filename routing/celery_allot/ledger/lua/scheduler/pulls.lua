@@ -2,8 +2,6 @@
 -- Most calls of a backlog start here, so the tables are kept from one pull to the next, and each command serves
 -- all the pulls of a sync.
 
-local ENDING = '>c8I8'
-
 -- By the place of each release: its slot, until that has had its look.
 local ended = {}
 -- Of one line: the places of the slots that may go on.
@@ -50,7 +48,8 @@ local function pull(line, found, finished, host, notes)
   local entries = call('HMGET', named.tasks, unpack(uids))
   local seq, at = lines.stamp(entries[1])
   local running = running_after(causes.of_call(line, at) or '')
-  local ending, taken, served = struct.pack(ENDING, '\129\165ended\207', now), 0, nil
+    .. struct.pack('>c10I8c9I8', '\130\167granted\207', now, '\167claimed\207', now)
+  local ending, taken, served = struct.pack('>c8I8', '\129\165ended\207', now), 0, nil
   for i = 1, found do
     local place, slot, uid, entry = going[2 * i - 1], going[2 * i], uids[taken + 1], entries[taken + 1]
     if taken == most or not seq or meta.revokes and tasks.is_revoked(unpack_one(entry).id) then break end
@@ -61,8 +60,8 @@ local function pull(line, found, finished, host, notes)
       if tokens then old_tokens[taken], tokens[taken] = slot.token, token end
       history.add_bytes(slot.raw .. argv[place + 1] .. ending)
       history.count_wait(at)
-      old[count], ids[count], new[count], argv[place + 1] = was, finished[3 * place], uid, false
-      written[2 * count - 1], written[2 * count] = uid, slots.occupy(slot, token, now, entry, running)
+      old[count], ids[count], new[count], finished[3 * place - 2] = was, finished[3 * place], uid, false
+      written[2 * count - 1], written[2 * count] = uid, slots.occupy(slot, token, entry, running)
       notes[was], notes[uid] = nil, slot
       if meta.borrowing then wakes.borrowers(was) end
       seq, at = lines.stamp(entries[taken + 1])
@@ -90,8 +89,8 @@ local function write(worker, deliver)
 end
 
 -- `finished` has a submission, its token and its id for each of the first releases, which are argv[2] and on.
--- Each release that a pull deals with is replaced by false. `deliver` gets the submission, the record and the
--- message of each call that starts.
+-- The submission of each that a pull deals with is replaced by false. `deliver` gets the submission, the record
+-- and the message of each call that starts.
 function pulls.make(worker, finished, deliver)
   if not meta.lines or meta.behind or meta.recovery or wakes.are_pending() or timers.are_due() then return end
   local notes, last, recalled = tasks.notes(), #finished / 3, meta.recalled or 0

@@ -7,9 +7,10 @@
 --   ranks:<priority>                           the wait sets for hosts, by the lowest score in each
 
 local REFRESHES, WAIT_SETS = 8, 4
+local UNUSED = 2 ^ 52
 
 local function top(line)
-  return prefix .. 'ranks:' .. (line.shape.priority or 0)
+  return prefix .. 'ranks:' .. store.digits(line.shape.priority or 0)
 end
 
 local function is_for_hosts(line)
@@ -52,7 +53,7 @@ function ranking.add(line)
   end
   local node = node_of(line, 0)
   for depth, key in ipairs(path) do
-    local score = use.score(key, use.resources(line)) or -1 / (math.max(line.seq, 0) + 1)
+    local score = store.digits(use.score(key, use.resources(line)) or math.max(line.seq, 0) - UNUSED)
     call('ZADD', node, score, key)
     if depth == 1 and is_for_hosts(line) then call('ZADD', top(line), 'LT', score, line.wait_set) end
     node = node .. '\n' .. key
@@ -66,8 +67,8 @@ local function least_used(node, resources)
   for _ = 1, REFRESHES do
     first = call('ZRANGE', node, '0', '1', 'WITHSCORES')
     local score = first[1] and use.score(first[1], resources)
-    if not (first[3] and score and score > tonumber(first[4]) + 1e-8) then return first[1], score or first[2] end
-    call('ZADD', node, score, first[1])
+    if not (first[3] and score and score > first[4] + 1) then return first[1], score or first[2] end
+    call('ZADD', node, store.digits(score), first[1])
   end
   return first[3], first[4]
 end
@@ -83,7 +84,7 @@ end
 -- The first line of a wait set, at the priority of `line`. `is_listed` says that it is one of the below.
 function ranking.first(line, wait_set, is_listed)
   local first, score = first_under(top(line) .. '\n' .. wait_set, use.resources(line), true)
-  if first and is_listed then call('ZADD', top(line), score, wait_set) end
+  if first and is_listed then call('ZADD', top(line), store.digits(score), wait_set) end
   return first
 end
 

@@ -4,16 +4,16 @@
 -- goes on for a quantum, which spares the scheduler most brief calls and delays a rival little. It returns
 -- to the scheduler once it is recalled (wakes.recall), or if its call's record was changed.
 --
--- The record of a running call ends with a layer of fixed size, which has its token, its times and `slot`:
+-- The record of a running call ends with a layer of fixed size, which has its token and `slot`:
 --   the slot's first token, how many calls it has run, and where the layer with its line and lease is.
 -- What that says is also noted in Lua, as { raw, token, line, first, calls, lease }.
 
-local QUANTUM, MOST_CALLS, BACKLOG_A_CALL = SECOND / 20, 32, 32
+local QUANTUM, MOST_CALLS, BACKLOG_A_CALL = SECOND / 20, 32, 16
 -- A key's use is settled at least this often.
 local KEYED_SECONDS = SECOND
 
 local SLOT = 'I8I4I4I4'
-local LAYER, START = '>c8I8c9I8c9I8c6' .. SLOT, '\132\165token\207'
+local LAYER, START = '>c8I8c6' .. SLOT, '\130\165token\207'
 local LAYER_BYTES, SLOT_BYTES = struct.size(LAYER), struct.size('>' .. SLOT)
 local LINE, LINE_BYTES = '\129\169slot_line\180', 20
 
@@ -33,10 +33,10 @@ function slots.consider(task, line, plan, host)
 end
 
 -- Makes a call the slot's own. `before` and `after` are the other layers of its record.
-function slots.occupy(slot, token, granted, before, after)
+function slots.occupy(slot, token, before, after)
   slot.token, slot.calls = token, slot.calls + 1
-  slot.raw = before .. slot.lease .. after .. struct.pack(LAYER, START, token, '\167granted\207', granted,
-    '\167claimed\207', now, '\164slot\180', slot.first, slot.calls, #before + 1, #before + #slot.lease)
+  slot.raw = before .. slot.lease .. after
+    .. struct.pack(LAYER, START, token, '\164slot\180', slot.first, slot.calls, #before + 1, #before + #slot.lease)
   return slot.raw
 end
 
@@ -50,7 +50,7 @@ function slots.claim(task)
       host = task.host, worker = task.worker, needs = task.needs, devices = task.devices, fence = task.fence,
       lasts = task.lasts, spends = task.spends, use = task.use,
     })
-    tasks.seal(task, slots.occupy(slot, task.token, task.granted, '', pack(task)))
+    tasks.seal(task, slots.occupy(slot, task.token, '', pack(task)))
     task.slot, tasks.notes()[task.uid] = string.sub(slot.raw, -SLOT_BYTES), slot
     store.remember(2 * #slot.raw)
   end
@@ -61,7 +61,7 @@ end
 function slots.read(uid)
   local raw = call('HGET', named.tasks, uid)
   if not raw or #raw <= LAYER_BYTES then return nil end
-  local start, token, _, _, _, _, _, first, calls, from, to = struct.unpack(LAYER, raw, #raw - LAYER_BYTES + 1)
+  local start, token, _, first, calls, from, to = struct.unpack(LAYER, raw, #raw - LAYER_BYTES + 1)
   if start ~= START or string.sub(raw, from, from + #LINE - 1) ~= LINE then return nil end
   store.remember(2 * #raw)
   return {

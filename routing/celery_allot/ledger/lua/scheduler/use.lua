@@ -55,10 +55,11 @@ function use.level(key, resources)
   return level
 end
 
--- A number that orders keys by that, and that fading does not change. Nil for a level of 0.
+-- A number that orders keys by that, and that fading does not change. Nil for a level of 0. It is whole, since
+-- Redis is slow to read and write any other.
 function use.score(key, resources)
   local level = use.level(key, resources)
-  return level > 0 and now / SECOND / FADE + math.log(level) or nil
+  return level > 0 and math.floor((now / SECOND / FADE + math.log(level)) * 1e8) or nil
 end
 
 -- For a repair, after which no lease counts towards it.

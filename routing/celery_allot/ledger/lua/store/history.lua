@@ -35,7 +35,7 @@ function history.count_wait(ready)
   local waited, bucket = now - ready, 1
   while waited > WAIT_SECONDS[bucket] * SECOND do bucket = bucket + 1 end
   store.add('counters', WAIT_BUCKETS[bucket], 1)
-  store.add('counters', 'waited_ms', math.floor(waited / 1000))
+  store.add('counters', 'waited_ms', (waited - waited % 1000) / 1000)
 end
 
 function history.trim(length)

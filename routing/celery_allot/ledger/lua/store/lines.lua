@@ -87,6 +87,6 @@ end
 -- Returns the place of a stored record and when it was sent, if it is an entry.
 function lines.stamp(raw)
   if not raw or #raw <= STAMP_BYTES then return nil end
-  local start, seq, _, at = struct.unpack('>c20I8c4I8', raw, #raw - STAMP_BYTES + 1)
+  local start, seq, at = struct.unpack('>c20I8xxxxI8', raw, #raw - STAMP_BYTES + 1)
   if start == STAMP_START then return seq, at end
 end

@@ -73,6 +73,7 @@ function roster.note(worker, field, value)
   if worker[field] == value then return end
   local host = hosts.get(worker.host)
   worker[field] = value
+  workers.put(worker.id, worker)
   hosts.note(host, worker.id, field, value)
   if field ~= 'stall' then hosts.refresh(host) end
 end
