@@ -86,18 +86,30 @@ def die_with_parent() -> None:
     platforms.set_pdeathsig("SIGKILL")
 
 
-def around_backends(app: Any, prepare: Callable[[Any], None]) -> None:
-    """Celery makes a result backend for each thread. On Redis they share a client."""
-    prepare(first := app.backend)
+class ThreadBackends:
+    """Celery makes a result backend for each thread, and most tasks need one only as they end.
 
-    def make(stock: Function) -> Any:
-        backend: Any = stock()
-        prepare(backend)
-        if isinstance(first, RedisBackend):
-            vars(backend).setdefault("client", first.client)
+    On Redis they share a client, and go from one task to the next, whatever its thread.
+    """
+
+    def __init__(self, app: Any, prepare: Callable[[Any], None]) -> None:
+        self._app, self._prepare, self._first = app, prepare, app.backend
+        self._spare: list[Any] = []
+        prepare(self._first)
+        _around(app, "_get_backend", self._take)
+
+    def give_back(self) -> None:
+        """That of the calling thread, if it has one."""
+        if isinstance(self._first, RedisBackend) and "backend" in vars(self._app._local):
+            self._spare.append(vars(self._app._local).pop("backend"))
+
+    def _take(self, make: Function) -> Any:
+        with contextlib.suppress(IndexError):
+            return self._spare.pop()
+        self._prepare(backend := make())
+        if isinstance(self._first, RedisBackend):
+            vars(backend).setdefault("client", self._first.client)
         return backend
-
-    _around(app, "_get_backend", make)
 
 
 def has_own_backend(task: Any) -> bool:

@@ -51,7 +51,8 @@ class Threads:
         """The inbox of each, the latest last."""
         self._start_up = StartUp()
         self._was_interrupted = False
-        upstream.around_backends(setup.ctx.app, functools.partial(guard_backend, setup.ctx))
+        guard = functools.partial(guard_backend, setup.ctx)
+        self._backends = upstream.ThreadBackends(setup.ctx.app, guard)
         upstream.share_database_pools(setup.ctx.app)
         threading.Thread(target=self._beat, args=[Stalls()], daemon=True).start()
 
@@ -120,6 +121,8 @@ class Threads:
             ended = jobs.Ended(outcome, Report(error=failures.describe(error)))
         interrupts.close()
         del self._working[order.entry]
+        if ended.outcome == "success":
+            self._backends.give_back()
         entry.outcome, entry.stage = OUTCOMES.index(ended.outcome), Stage.DONE
         tell(ended._replace(retire=interrupts.has_landed or self._recycling.is_due()))
         if ended.outcome != "success":
