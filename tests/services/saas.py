@@ -303,3 +303,11 @@ def increment(numbers):
 @task(name="total")
 def total(numbers):
     return sum(numbers)
+
+
+@task(name="backend_of", bind=True, run_in="thread")
+def backend_of(self, log, company):
+    jot(log, id(self.backend))
+    while len(jotted(log)) < company:
+        time.sleep(0.01)
+    return id(self.backend)

@@ -92,3 +92,10 @@ def test_it_runs_eagerly_also_under_a_running_loop_and_a_direct_call_awaits_it()
         return flaky.apply().get(), await locked(7)
 
     assert asyncio.run(inside()) == (2, 7)
+
+
+def test_result_backends_go_from_task_to_task_but_serve_one_at_a_time(cluster, tmp_path):
+    def together(name):
+        return values([saas.backend_of.delay(str(tmp_path / name), 4) for _ in range(4)])
+
+    assert len(set(together("first"))) == len(set(together("second"))) == 4

@@ -91,13 +91,7 @@ class Reader:
         }
 
     def pages(self, command: str, name: str, *options: str) -> Iterator[list[bytes]]:
-        """The pages of an HSCAN, SSCAN or ZSCAN. An item may come twice."""
-        cursor = None
-        while cursor != b"0":
-            cursor, items = self.client.command(
-                command, self.key(name), cursor or 0, *options, "COUNT", PAGE
-            )
-            yield items
+        return pages(self.client, command, self.key(name), *options)
 
     def table(self, name: str, most: int | None = None) -> tuple[dict[str, bytes], bool]:
         """A hash, and whether `most` cut it short."""
@@ -121,6 +115,14 @@ class Reader:
             if most is not None and len(found) > most:
                 return list(found)[:most], True
         return list(found), False
+
+
+def pages(client: Client, command: str, key: bytes, *options: str) -> Iterator[list[bytes]]:
+    """The pages of an HSCAN, SSCAN or ZSCAN. An item may come twice."""
+    cursor = None
+    while cursor != b"0":
+        cursor, items = client.command(command, key, cursor or 0, *options, "COUNT", PAGE)
+        yield items
 
 
 def intact(records: Iterable[bytes], kind: type[R]) -> Iterator[R]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from celery_allot.ledger.client import Client
-from celery_allot.ledger.reader import PAGE, intact
+from celery_allot.ledger.reader import PAGE, intact, pages
 from celery_allot.ledger.schema import runs as schema
 from celery_allot.ledger.schema.base import raw, text
 from celery_allot.ledger.schema.runs import Claim, Lane, RunState, Span
@@ -31,9 +31,7 @@ class StoredRun:
 
     @classmethod
     def every(cls, client: Client) -> Iterator[tuple["StoredRun", RunState]]:
-        key, cursor = raw(client.keys("runs")), None
-        while cursor != b"0":
-            cursor, found = client.command("HSCAN", key, cursor or 0, "COUNT", PAGE)
+        for found in pages(client, "HSCAN", raw(client.keys("runs"))):
             runs = [cls(client, text(id)) for id in found[1::2]]
             states = client.commands([("HGET", run._key, "state") for run in runs])
             for run, packed in zip(runs, states, strict=True):
@@ -70,17 +68,8 @@ class StoredRun:
 
     def waiting(self) -> Iterator[Span]:
         """The items that are in line, lane by lane."""
-        after = b"-"
-        while names := self._client.command(
-            "ZRANGEBYLEX", self._list, after, "(g", "LIMIT", 0, PAGE
-        ):
-            after = b"(" + names[-1]
-            for lane, *numbers in (text(name).split(":") for name in names):
-                if lane in ("chunk", "failed"):
-                    after = max(after, f"({lane};".encode())
-                else:
-                    start, count, block, *_ = map(int, numbers)
-                    yield Span(lane=lane, start=start, count=count, block=block)
+        for start, end in (("", "chunk:"), ("chunk;", "failed:"), ("failed;", "g")):
+            yield from (_span(*parts) for parts in self._names(start, end))
 
     def chunks(self, most: int) -> list[str]:
         return [name.removeprefix("chunk:") for name in self._under("chunk", most)]
@@ -95,25 +84,20 @@ class StoredRun:
 
     def lane_messages(self) -> Iterator[tuple[str, bytes]]:
         """The message of each lane's template."""
-        cursor, options = None, ("MATCH", "message:*", "COUNT", PAGE)
-        while cursor != b"0":
-            cursor, found = self._client.command("HSCAN", self._key, cursor or 0, *options)
+        for found in pages(self._client, "HSCAN", self._key, "MATCH", "message:*"):
             lanes = (text(name).removeprefix("message:") for name in found[::2])
             yield from zip(lanes, found[1::2], strict=True)
 
-    def renew_lane(self, lane: str, template: schema.Template, refused: Span | None = None) -> None:
-        call = schema.RenewLane(id=self.id, lane=lane, template=template, refused=refused)
-        self._client.run("renew_lane", call)
+    def renew_lane(self, lane: str, template: schema.Template) -> None:
+        self._client.run("renew_lane", schema.RenewLane(id=self.id, lane=lane, template=template))
+
+    def admit(self, span: Span, lane: str, template: schema.Template) -> None:
+        call = schema.AdmitRefused(id=self.id, lane=lane, template=template, span=span)
+        self._client.run("admit_refused", call)
 
     def refused(self) -> Iterator[Span]:
         """The items that the driver could put in no lane."""
-        after = b"(refused:"
-        while names := self._client.command(
-            "ZRANGEBYLEX", self._list, after, "(refused;", "LIMIT", 0, PAGE
-        ):
-            after = b"(" + names[-1]
-            for start, count, block, *_ in (map(int, x.split(b":")[2:]) for x in names):
-                yield Span(start=start, count=count, block=block)
+        return (_span(None, *parts[2:]) for parts in self._names("refused:", "refused;"))
 
     def count_refused(self) -> int:
         return int(self._client.command("ZLEXCOUNT", self._list, "(refused:", "(refused;"))
@@ -136,3 +120,14 @@ class StoredRun:
     def _under(self, stem: str, most: int) -> list[str]:
         command = "ZRANGEBYLEX", self._list, f"({stem}:", f"({stem};", "LIMIT", 0, most
         return list(map(text, self._client.command(*command)))
+
+    def _names(self, after: str, before: str) -> Iterator[list[str]]:
+        """The parts of each name in its list between these two."""
+        rest = f"({before}", "LIMIT", 0, PAGE
+        while names := self._client.command("ZRANGEBYLEX", self._list, f"({after}", *rest):
+            after = text(names[-1])
+            yield from (text(name).split(":") for name in names)
+
+
+def _span(lane: str | None, start: str, count: str, block: str, *_: str) -> Span:
+    return Span(lane=lane, start=int(start), count=int(count), block=int(block))

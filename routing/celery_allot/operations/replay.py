@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 
 from celery.backends.base import DisabledBackend
-from kombu import compression, serialization
+from kombu import serialization
 from kombu.exceptions import KombuError
 
 from celery_allot.ledger import failures, shapes
@@ -75,10 +75,7 @@ class Replay:
 
 def _later_ids(ctx: AppContext, envelope: Envelope) -> Iterator[str]:
     """Celery has stored the failure for the rest of its chain too."""
-    body, accept = envelope.body, serialization.prepare_accept_content(ctx.app.conf.accept_content)
+    accept = serialization.prepare_accept_content(ctx.app.conf.accept_content)
     with contextlib.suppress(KombuError, AttributeError, KeyError, TypeError):
-        if method := envelope.headers.get("compression"):
-            body = compression.decompress(body, method)
-        kind = envelope.content_type, envelope.content_encoding
-        for step in serialization.loads(body, *kind, accept=accept)[2]["chain"] or ():
+        for step in envelope.payload(accept)[2]["chain"] or ():
             yield from filter(None, [step["options"].get("task_id")])

@@ -13,8 +13,7 @@ from celery_allot.ledger.schema.permits import Acquire
 from celery_allot.ledger.schema.requests import NOWHERE, Shape
 from celery_allot.ledger.schema.sending import Over
 from celery_allot.ledger.transitions import SECOND
-from celery_allot.model.amounts import format_amount
-from celery_allot.model.errors import Busy, ConfigError, Unschedulable
+from celery_allot.model.errors import Busy, ConfigError
 from celery_allot.model.labels import family
 from celery_allot.model.request import Request, parse_bundle
 from celery_allot.model.wording import show
@@ -57,13 +56,6 @@ def _work_out(ctx: AppContext, resources: object, attempt: Attempt | None) -> As
             raise ConfigError(
                 f"{WHO} holds no host, but {show(name)} has only a quota on each. Give it a total, "
                 "or use reserve()."
-            )
-        held = attempt.lease._needs.get(name, 0) if attempt else 0
-        if held and label.total and held + request.needs[name] > label.total:
-            has, cap = (format_amount(x, name in request.sizes) for x in (held, label.total))
-            raise Unschedulable(
-                f"{WHO} can never be granted while its own task holds {has} {name}, of a cap of "
-                f"{cap}. Give that task no such label, or release it first."
             )
     bundle = shapes.bundle(request.needs, request.sizes, on_host=NOWHERE)
     shape = Shape(kind="reservation", bundles=[bundle], priority=priority_level(ctx, None))

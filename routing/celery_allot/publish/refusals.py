@@ -24,6 +24,8 @@ logger = logging.getLogger("celery_allot")
 
 _HOSTS_MAX_AGE = 5.0
 _REMEMBERED = 4096
+_IN_A_BLOCK = "inside a block that", "Ask for it all in the outer block, or leave that first."
+_IN_A_TASK = "while its own task", "Give that task no such label, or release it first."
 
 
 def over_caps(ctx: AppContext, shape: Shape) -> dict[str, Over]:
@@ -71,10 +73,10 @@ def _amounts(shape: Shape, label: str) -> list[int]:
 
 
 def check_blocks(ctx: AppContext, who: str, needs: Mapping[str, int]) -> None:
-    """Refuses to wait for what only the blocks around the caller could give back."""
-    held = blocks.held_up()
-    if attempt := current.running.attempt:
-        held.update({x: attempt.lease._needs.get(x, 0) for x in held})
+    """Refuses to wait for what only the caller's task, or the blocks around it, could give back."""
+    held, attempt = blocks.held_up(), current.running.attempt
+    in_blocks = set(held)
+    held.update(attempt.lease._needs if attempt else {})
     for label in held.keys() & needs.keys():
         wanted = held[label] + needs[label]
         if wanted <= (ctx.settings.label(label).total or wanted):
@@ -82,9 +84,10 @@ def check_blocks(ctx: AppContext, who: str, needs: Mapping[str, int]) -> None:
         state = read_labels(ctx.views.reader(), [label], ctx.settings.labels)[label]
         if state.cap and wanted > state.cap.whole:
             has, cap = (format_amount(x, state.is_size) for x in (held[label], state.cap.whole))
+            where, advice = _IN_A_BLOCK if label in in_blocks else _IN_A_TASK
             raise Unschedulable(
-                f"{who} can never be granted inside a block that holds {has} {label}, of a cap "
-                f"of {cap}. Ask for it all in the outer block, or leave that first."
+                f"{who} can never be granted {where} holds {has} {label}, of a cap of {cap}. "
+                + advice
             )
 
 

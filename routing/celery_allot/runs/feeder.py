@@ -66,7 +66,7 @@ class Feeder:
             # One that could not be encoded is stored as None.
             if span.block == block and (item := inputs[span.start - block]) is not None:
                 with suppress(AllotError):
-                    self._stored.renew_lane(*self._lanes.of(item), span)
+                    self._stored.admit(span, *self._lanes.of(item))
         operations.retry(self._ctx, self._name)
 
     def _take_over(self) -> None:

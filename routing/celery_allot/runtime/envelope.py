@@ -5,8 +5,10 @@ that the message lacks. One from format 1 has no such list, and leaves nothing o
 """
 
 import json
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from kombu import compression, serialization
 from kombu.utils.json import JSONEncoder, object_hook
 
 _LENGTH = 4
@@ -22,6 +24,12 @@ class Envelope(NamedTuple):
     content_type: str
     content_encoding: str
     body: bytes
+
+    def payload(self, accept: Collection[str] | None) -> Any:
+        body = self.body
+        if method := self.headers.get("compression"):
+            body = compression.decompress(body, method)
+        return serialization.loads(body, self.content_type, self.content_encoding, accept)
 
     def seal(self) -> bytes:
         unusual, lacking = [], list[str]()

@@ -7,7 +7,7 @@ from typing import Any
 
 from celery.utils.imports import symbol_by_name
 from kombu import Message
-from kombu.serialization import loads, prepare_accept_content
+from kombu.serialization import prepare_accept_content
 
 from celery_allot.ledger.schema.tasks import Task
 from celery_allot.publish import header
@@ -115,9 +115,7 @@ class Requests:
         )
 
     def payload(self, envelope: Envelope) -> Any:
-        if "compression" in envelope.headers:
-            return self.message(envelope).payload
-        return loads(envelope.body, envelope.content_type, envelope.content_encoding, self._accept)
+        return envelope.payload(self._accept)
 
     def build(self, envelope: Envelope, record: Task) -> Any:
         """Raises if the task is not known here, or if its body cannot be decoded."""

@@ -106,7 +106,8 @@ class ThreadBackends:
     def _take(self, make: Function) -> Any:
         with contextlib.suppress(IndexError):
             return self._spare.pop()
-        self._prepare(backend := make())
+        backend: Any = make()
+        self._prepare(backend)
         if isinstance(self._first, RedisBackend):
             vars(backend).setdefault("client", self._first.client)
         return backend

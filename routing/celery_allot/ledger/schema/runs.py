@@ -141,7 +141,12 @@ class RenewLane(Record, kw_only=True):
     id: str
     lane: str
     template: Template
-    refused: Span | None = None
+
+
+class AdmitRefused(RenewLane, kw_only=True):
+    """admit_refused"""
+
+    span: Span
 
 
 class ChangedRun(Record, kw_only=True):

@@ -81,7 +81,7 @@ class Settler:
         except Exception:
             body = None
             with contextlib.suppress(Exception):
-                body = self._requests.message(envelope).payload
+                body = self._requests.payload(envelope)
             failures.fail_unreadable(self._ctx, envelope, self._error(record), body)
             return False
 

@@ -134,7 +134,7 @@ class Review:
                 self._ctx,
                 envelope.headers["task"],
                 own,
-                lambda: self._requests.message(envelope).payload[:2],
+                lambda: self._requests.payload(envelope)[:2],
             )
         except Exception:
             # It keeps its request. If that is granted, the task fails with this error.

@@ -82,8 +82,8 @@ local function is_awaited(shape, label, state)
       if is_probe(uid, label, state) then return true end
     end
     if is_probe(shape.parent, label, state) or is_probe((shape.within or NONE).sub, label, state) then return true end
-    local parent = shape.parent and tasks.get(shape.parent)
-    if not (parent and parent.state == 'running') then return false end
+    local parent = tasks.running_parent(shape)
+    if not parent then return false end
     shape = store.constant(parent.shape)
   end
 end

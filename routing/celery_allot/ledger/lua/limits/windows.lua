@@ -3,7 +3,8 @@
 --
 -- Starts that have left the window are removed when a line is short of it, and otherwise now and then.
 
-local PENDING = '9007199254740992'
+-- The latest time that Redis still keeps as a whole number.
+local PENDING = '4503599627370495'
 local PAGE, MOST_SUMMED = 200, 2000
 local TIDY = SECOND
 

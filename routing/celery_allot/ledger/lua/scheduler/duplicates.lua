@@ -91,10 +91,6 @@ local function start_of(task)
   return math.max(task.eta or 0, now)
 end
 
-local function has_parent(shape)
-  return shape.parent and (tasks.get(shape.parent) or NONE).state == 'running'
-end
-
 -- The earliest start, the latest expiry, the highest priority, a parent that may wait, and a stored result if either
 -- wants one.
 -- `is_filed` says that the leader waits somewhere already.
@@ -103,7 +99,7 @@ local function honour(leader, other, is_filed)
   local shape = leader.shape ~= other.shape and unpack_one(leader.shape)
   local others = shape and unpack_one(other.shape)
   local is_higher = shape and (others.priority or 0) < (shape.priority or 0)
-  local adopts = shape and has_parent(others) and not (has_parent(shape) or shape.within)
+  local adopts = shape and tasks.running_parent(others) and not (tasks.running_parent(shape) or shape.within)
   local is_sooner = not (leader.debounce and is_filed) and start_of(other) < start_of(leader)
   local takes_place = start_of(other) == now and (is_sooner or (other.seq or leader.seq) < leader.seq)
     and not (leader.ordered or other.ordered)

@@ -65,7 +65,7 @@ local function is_awaited(shape)
   for _, uid in ipairs(shape.around or NONE) do
     if (tasks.get(uid) or NONE).state == 'held' then return true end
   end
-  return shape.parent ~= nil and (tasks.get(shape.parent) or NONE).state == 'running'
+  return tasks.running_parent(shape) ~= nil
 end
 
 function plans.make(shape)

@@ -1,0 +1,78 @@
+"""A slot goes from one call of its line to the next, without the scheduler."""
+
+import pytest
+
+from tests.ledger.books import unpack
+
+
+def work_through(rig, worker, count, between=lambda: None):
+    for _ in range(count):
+        between()
+        worker.end(next(iter(worker.held)))
+        worker.sync()
+
+
+@pytest.mark.parametrize("is_remembered", [True, False], ids=["remembered", "read again"])
+def test_a_slot_goes_on_and_its_records_do_not_grow(rig, is_remembered):
+    worker = rig.join("a", cpu=1)
+    sent = [rig.send({"cpu": 1, "db": 1}) for _ in range(30)]
+    rig.settle()
+    # A call that commits nothing leaves Lua with no records.
+    between = int if is_remembered else lambda: rig.ledger.refusal({})
+
+    def sizes():
+        keys = rig.books().keys
+        records = *keys["workers"].values(), *keys["lines"].values(), keys["tasks"][rig.started[-1]]
+        return list(map(len, records))
+
+    work_through(rig, worker, 10, between)
+    early = sizes()
+    work_through(rig, worker, 10, between)
+
+    assert rig.started == sent[:21]
+    # The first was granted before it had a line.
+    assert rig.books().slot(sent[20])[1] == 20
+    assert sizes() == early
+    assert [unpack(x)["id"] for x in rig.books().keys["history"]] == sent[19::-1]
+
+
+@pytest.mark.parametrize("earlier", [0, 1, 2], ids=["granted", "next", "further back"])
+def test_the_end_of_a_call_leaves_a_later_one_with_its_id_to_be_found(rig, earlier):
+    worker = rig.join("a", cpu=1)
+    sent = [rig.send({"cpu": 1}) for _ in range(5)]
+    later = rig.send({"cpu": 1}, id=sent[earlier])
+    rig.settle()
+    work_through(rig, worker, 4)
+
+    rig.ledger.revoke([sent[earlier]], None, 60)
+
+    assert rig.endings() == {later: "revoked"}
+
+
+def test_a_line_that_was_pulled_from_does_not_pass_an_older_call(rig):
+    worker = rig.join("a", cpu=1)
+    first = [rig.send({"cpu": 1}) for _ in range(4)]
+    rig.settle()
+    work_through(rig, worker, 2)
+    other = rig.send({"cpu": 1, "db": 1})
+    last = [rig.send({"cpu": 1}) for _ in range(2)]
+
+    work_through(rig, worker, 4)
+
+    assert rig.started == [*first, other, *last]
+
+
+def test_the_calls_of_a_lost_reply_are_handed_out_again(rig):
+    worker = rig.join("a", cpu=2)
+    sent = [rig.send({"cpu": 1}) for _ in range(8)]
+    rig.settle()
+    work_through(rig, worker, 2)
+    for uid in list(worker.held):
+        worker.end(uid)
+
+    worker.sync(lose_reply=True)
+    rig.ledger.refusal({})
+    worker.sync()
+
+    assert rig.started == sent[:6]
+    assert list(worker.held) == sent[4:6]
