@@ -308,6 +308,6 @@ def total(numbers):
 @task(name="backend_of", bind=True, run_in="thread")
 def backend_of(self, log, company):
     jot(log, id(self.backend))
-    while len(jotted(log)) < company:
+    while len(jotted(Path(log))) < company:
         time.sleep(0.01)
     return id(self.backend)

@@ -4,7 +4,6 @@ Each read is short however much waits.
 """
 
 import heapq
-import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
@@ -112,7 +111,7 @@ def scan_lines(
         found |= {each.id: each for each in intact(items[1::2], Line) if wanted(each.shape)}
         if not int(cursor) or len(found) >= LINES_A_SCAN:
             break
-    return sorted(found.values(), key=lambda each: each.order), int(cursor)
+    return sorted(found.values(), key=lambda each: each.precedence), int(cursor)
 
 
 def lengths(reader: Reader, ids: Iterable[str], up_to: Task | None = None) -> list[int]:
@@ -200,7 +199,7 @@ def summary(reader: Reader, labels: Iterable[str]) -> Summary:
     waiting = _with_runs(reader, waiting)
     due, due_is_sample = _due(reader) if delayed else ([], False)
     later = delayed - sum(each.length * each.weight for each in due)
-    in_order = sorted(waiting + due, key=lambda x: x.line.order if x.line else sys.maxsize)
+    in_order = sorted(waiting, key=lambda x: x.line.precedence if x.line else ()) + due
     return Summary(in_order, max(later, 0), is_sample or due_is_sample)
 
 

@@ -78,7 +78,7 @@ def _held_up(lines: Sequence[Blocked]) -> Counter[tuple[str, str]]:
 def _with_lines_of(reader: Reader, groups: Sequence[Task], lines: list[Line]) -> list[Line]:
     ids = (backlog.line_of(group) for group in groups if group.state == "waiting")
     found = {line.id: line for line in lines} | backlog.lines(reader, ids)
-    return sorted(found.values(), key=lambda line: line.order)
+    return sorted(found.values(), key=lambda line: line.precedence)
 
 
 def _reasons(reader: Reader, lines: Sequence[Blocked]) -> Iterator[WaitGroup]:

@@ -99,9 +99,11 @@ class ThreadBackends:
         _around(app, "_get_backend", self._take)
 
     def give_back(self) -> None:
-        """That of the calling thread, if it has one."""
-        if isinstance(self._first, RedisBackend) and "backend" in vars(self._app._local):
-            self._spare.append(vars(self._app._local).pop("backend"))
+        """That of the calling thread, unless it has listened for results: they may still use it."""
+        own = vars(self._app._local)
+        backend = own.get("backend")
+        if isinstance(backend, RedisBackend) and backend.result_consumer._pubsub is None:
+            self._spare.append(own.pop("backend"))
 
     def _take(self, make: Function) -> Any:
         with contextlib.suppress(IndexError):

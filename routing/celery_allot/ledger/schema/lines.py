@@ -82,6 +82,11 @@ class Line(Record, kw_only=True):
     """When it last looked for some in vain, and how many hosts its next look leaves out."""
     shortlists: dict[Literal["now", "hold"], Shortlist] = {}
 
+    @property
+    def precedence(self) -> tuple[int, int]:
+        """As `order`, which pulls leave behind."""
+        return self.shape.priority, self.seq if self.turn is None else self.turn
+
 
 class Wake(Record, kw_only=True):
     """Where something may now fit. lua/store/wakes.lua says what each kind means."""

@@ -92,12 +92,14 @@ if args.review and (meta.lines or meta.outboxes) then
   reply.review = call('SET', key, '', 'NX', 'EX', REVIEW_SECONDS) and key or nil
 end
 
-if args.kept or worker.keeps then leftovers.note(worker, args.kept) end
+if args.kept or worker.keeps or wants_room then
+  leftovers.note(worker, args.kept)
+  is_brief, reply.host = false, (wants_room or args.kept) and leftovers.beside(worker) or nil
+end
 reply.roster, reply.workers = meta.roster, workers.count()
 if meta.doubt or worker.stops or worker.evicted then
   reply.doubt, reply.stops, reply.evicted = meta.doubt, worker.stops, worker.evicted
 end
-if wants_room or args.kept then reply.host = leftovers.beside(worker) end
 if claims == workers.CLAIMS or bytes >= BYTES or timers.are_due() then reply.more = true end
 if meta.timer_owner == worker.id then
   reply.due, reply.fold = meta.due and meta.due - now, (meta.ended or 0) > (meta.folded or 0) or nil

@@ -188,7 +188,12 @@ local function file(task, uid)
   local lacks_message = audit.lacks_message(task)
   meta.seq, meta.token = math.max(meta.seq, task.seq or 0), math.max(meta.token, task.token or 0)
   if task.name and call('HEXISTS', prefix .. 'messages', uid) == 1 then state.messages = state.messages + 1 end
-  if task.kind ~= 'bundle' then call('HSETNX', prefix .. 'ids', task.id, uid) end
+  local latest = call('HGET', named.ids, task.id)
+  if not latest and task.kind ~= 'bundle' then call('HSET', named.ids, task.id, uid) end
+  if latest and latest ~= uid then
+    task.is_superseded = true
+    tasks.save(task)
+  end
   if task.kind and task.kind ~= 'bundle' then call('SADD', prefix .. 'groups', uid) end
   if task.expires then timers.set('expiry', uid, task.expires) end
   limits.tell('restore', task)
