@@ -76,6 +76,8 @@ class Process(Executor):
             os.kill(self.pid, signal.SIGUSR1)
 
     def signal(self, signum: int) -> None:
+        # Its being the parent may be all that marks a new subprocess as its own.
+        self.descendants.look(surely=True)
         if signum == signal.SIGKILL:
             # Its subprocesses follow at the next watch, which spares a tracker.
             system.kill_leader(self.pid)
