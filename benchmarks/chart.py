@@ -10,7 +10,7 @@ from benchmarks.stats import Summary
 from benchmarks.systems import SYSTEMS
 
 _WIDTH, _LEFT, _LONGEST, _ROW, _HEAD = 720, 190, 450, 22, 44
-_COLOURS = {"allot": "#1f6feb", "tenants": "#1f6feb", "ordinary": "#9cc2fb"}
+_COLOURS = {"allot": "#1f6feb", "tenants": "#1f6feb", "metered": "#1f6feb", "ordinary": "#9cc2fb"}
 
 
 def _panel(figure: Figure, summaries: Mapping[str, Summary], top: int) -> Iterator[str]:

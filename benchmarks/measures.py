@@ -31,13 +31,13 @@ class Measure:
 
 MEASURES = {
     "drain": Measure(
-        trials.drain, ONE_HOST, ("allot", "ordinary", "celery", "tuned", "lock"), 2000
+        trials.drain, ONE_HOST, ("allot", "metered", "ordinary", "celery", "tuned", "lock"), 2000
     ),
     "overhead": Measure(trials.overhead, ONE_HOST, ("ordinary", "celery"), 2000, together=True),
     "idle": Measure(footprint.idle, ONE_HOST, ("allot",), 4, unit="seconds"),
     "backlog": Measure(footprint.backlog, ONE_HOST, ("allot", "celery"), 10_000, once=True),
     "redis-backlog": Measure(
-        redis_cpu.with_backlog, ONE_HOST, ("allot", "tenants", "celery", "tuned"), 2000
+        redis_cpu.with_backlog, ONE_HOST, ("allot", "metered", "tenants", "celery", "tuned"), 2000
     ),
     "redis-arrivals": Measure(
         redis_cpu.one_by_one, Layout(hosts=2, processes=2, cap=4), ("allot", "celery"), 300

@@ -16,6 +16,7 @@ class Entry(NamedTuple):
 SYSTEMS = {
     "allot": Entry("celery-allot", "allot", "Placed", "celery_allot"),
     "tenants": Entry("celery-allot, 50 tenant keys", "allot", "Tenants", "celery_allot"),
+    "metered": Entry("celery-allot, GPU and rate", "allot", "Metered", "celery_allot"),
     "in-threads": Entry("celery-allot, in threads", "allot", "InThreads", "celery_allot"),
     "async": Entry("celery-allot, async", "allot", "Async", "celery_allot"),
     "batched": Entry("celery-allot, batch=100", "allot", "Batched", "celery_allot"),

@@ -60,6 +60,17 @@ class Tenants(Placed):
             delay(*job, job.number % 50)
 
 
+class Metered(Placed):
+    """Each task also holds a GPU, which is only an id, and spends a rate."""
+
+    def workers(self) -> dict[str, list[str]]:
+        ids = ",".join(map(str, range(self.layout.processes)))
+        return {host: [*args, f"--quota=gpu=ids:{ids}"] for host, args in super().workers().items()}
+
+    def send(self, jobs: Sequence[Job], task: str = "metered") -> None:
+        super().send(jobs, task)
+
+
 class InThreads(CelerySystem):
     kind = "in-threads"
 

@@ -43,6 +43,7 @@ if KIND in ("allot", "async", "batched", "in-threads", "models", "ordinary"):
         "quota": {"per_host": LAYOUT.processes},
         "cap": {"total": LAYOUT.cap},
         "tenant:*": {"total": 2},
+        "api": {"rate": "100000/s"},
         **{label: {"per_host": amount} for label, amount in loads.MIXED_QUOTAS.items()},
         **{label: {"total": amount} for label, amount in loads.MIXED_CAPS.items()},
     }
@@ -110,6 +111,9 @@ if KIND == "allot":
 
     app.task(name="unlabelled", bind=True, ignore_result=True)(_work)
     app.task(name="alone", bind=True, ignore_result=True, one_per_host=True)(_work)
+
+    _metered = _options["resources"] | {"gpu": 1, "api": 1}
+    app.task(name="metered", bind=True, ignore_result=True, resources=_metered)(_work)
 
     _keyed = _options["resources"] | {"tenant:{tenant}": 1}
 

@@ -145,7 +145,7 @@ class Sync(Record, kw_only=True):
     kept: Amounts = {}
     """What its idle processes hold: `memory`, and their share of each `gpu:<id>`."""
     wants_room: bool = False
-    """Whether a task of its waits for others to give up what they keep."""
+    """Whether a task of its may have to wait for others to give up what they keep."""
 
 
 class HostUse(Record, kw_only=True):

@@ -127,7 +127,9 @@ class Syncer:
         self._link.kept = room.kept(
             self._attempts.releasing.values() if room.has_neighbours else ()
         )
-        self._link.wants_room = bool(self._pool.waiting)
+        # A pull says nothing of the host. It happens only while that has the same workers.
+        may_pull = bool(self._attempts.releasing) and room.has_neighbours
+        self._link.wants_room = bool(self._pool.waiting) or may_pull
         self._link.stall = self._threads.stall
         exchange = self._link.sync(closing, fault, 0 if busy else _ENDINGS_AT_ONCE, review)
         reply, self._fault = exchange.reply, fault
@@ -164,7 +166,7 @@ class Syncer:
         claimed = system.now()
         self._pool.room.hear(reply.host, self._link.held.values())
         self._attempts.take_on(exchange.grants, exchange.stops, claimed)
-        if reply.host:
+        if reply.host or self._pool.waiting:
             if self._pool.room.has_neighbours:
                 self._pool.room.watch()
             self._attempts.admit()
