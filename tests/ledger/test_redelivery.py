@@ -2,6 +2,9 @@
 
 import pytest
 
+from celery_allot.ledger.schema.permits import Acquire, AmendPermit
+from celery_allot.ledger.schema.requests import NOWHERE, Shape
+
 
 def test_a_rejected_task_goes_to_the_back_of_its_line(rig):
     rig.join("a", cpu=1)
@@ -33,3 +36,14 @@ def test_a_revoke_reaches_every_copy_that_it_names_and_says_which_ids_run(rig):
     assert rig.ledger.revoke(["all"], None, 40, copies) == {"all"}
     assert rig.endings() == dict.fromkeys(waiting, "revoked")
     assert rig.running().keys() == {running} and not rig.holder(running).stops
+
+
+def test_an_acquire_that_is_overtaken_by_its_own_end_takes_nothing(rig):
+    rig.join("a")
+    shape = Shape(kind="reservation", bundles=[rig.bundle({"db": 1}, name=None, on_host=NOWHERE)])
+    call = Acquire(uid="late", shape=shape.packed(), name="web", holder_id="web", period=10**7)
+
+    rig.ledger.amend_permit(AmendPermit(uid="late", outcome="unstarted"))
+
+    assert rig.ledger.acquire(call).state == "closed"
+    assert not rig.books().leases

@@ -10,7 +10,7 @@ if permit and args.outcome then
   reservations.close(permit, args.outcome, args.report)
 elseif args.outcome then
   -- The request for it may still be on its way.
-  tasks.bury({ args.uid }, { args.uid })
+  tasks.bury({ args.uid }, 1)
 end
 if wakes.are_pending() then scheduler.start() end
 return store.commit({})
