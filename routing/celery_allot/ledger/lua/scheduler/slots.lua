@@ -20,7 +20,9 @@ local LINE, LINE_BYTES = '\129\169slot_line\180', 20
 -- For a new lease. It can be a slot if it is all that its task has to do with the ledger.
 function slots.consider(task, line, plan, host)
   local bundle = plan.parts[1].bundle
-  if not plan.simple or plan.is_per_call or plan.number or line.varies or host.hold or not lines.get(line.id)
+  -- With no line left and nothing else on its host, no call is likely to be waiting by its end.
+  local is_lone = not lines.get(line.id) and (host.used[SLOTS] or 0) + (host.used[THREAD_SLOTS] or 0) <= UNIT
+  if not plan.simple or plan.is_per_call or plan.number or line.varies or host.hold or is_lone
     or task.is_preemptible or task.affinity or task.expires or task.unique or task.party or task.keep
     or task.run or bundle.batch or task.handover or task.time_limit and task.time_limit ~= bundle.time_limit
     or (task.lasts or bundle.grace) and host.workers[task.worker].ends then
