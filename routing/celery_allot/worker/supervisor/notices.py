@@ -41,13 +41,14 @@ class Notices:
         return token <= self._evicted or token in self._told
 
     def watch(self, running: Collection[Executor]) -> None:
-        now = system.now()
+        now, is_for_all = system.now(), self._is_any()
         for executor in running:
             entry, record = executor.entry, executor.record
             assert record
-            told, grace = self._told.get(record.token), grace_in(record.shape)
-            if not (told or entry.notice or entry.hard_limit or entry.soft_limit or self._is_any()):
+            told = self._told.get(record.token)
+            if not (told or is_for_all or entry.notice or entry.hard_limit or entry.soft_limit):
                 continue
+            grace = grace_in(record.shape)
             seconds = None if grace is None else grace / SECOND
             own = self._own_move(executor, seconds, now)
             move = own or (told.notice if told and told.notice in MOVES else None)

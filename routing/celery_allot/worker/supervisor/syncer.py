@@ -64,12 +64,17 @@ class Syncer:
         has_news = self._link.has_news or self._fault != self._pool.backoff.reason_to_refuse
         if not has_news:
             return max(self._not_before, self.sync_at)
-        running = self._attempts.running
-        if len(self._attempts.releasing) >= 3 * len(running):
+        if len(self._attempts.releasing) >= 3 * len(self._attempts.running):
             return self._not_before
         # Brief tasks share a call once three in four have ended.
-        gap = min(max(len(running) * _GAP_A_TASK, _SHORTEST_GAP), _LONGEST_GAP)
-        return max(self._not_before, next(reversed(running.values())).since + gap)
+        return max(self._not_before, self._after_gap(_SHORTEST_GAP))
+
+    def _after_gap(self, least: float) -> float:
+        """From the latest start. The more tasks run, the more of their news share a call."""
+        if not (running := self._attempts.running):
+            return 0
+        gap = min(max(len(running) * _GAP_A_TASK, least), _LONGEST_GAP)
+        return next(reversed(running.values())).since + gap
 
     def sync(self) -> None:
         closing = self._state.closing != Closing.NO
@@ -102,7 +107,7 @@ class Syncer:
     def answer_wakeup(self) -> None:
         self.wakeup.answer()
         self._follow_wakeup()
-        self.sync_at = 0
+        self.sync_at = min(self.sync_at, self._after_gap(0))
 
     def may_leave(self) -> bool:
         """Whether the ledger has heard all and grants no more, or is not worth waiting for."""

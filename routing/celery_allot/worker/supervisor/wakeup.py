@@ -18,13 +18,16 @@ class Wakeup:
         self._key = client.keys("wakeup", worker_id)
         self._connection: Connection = None
         self._overdue = 0.0
+        self._is_waiting = False
 
     def listen(self) -> None:
-        if self.fd is not None and system.now() > self._overdue:
+        """After each sync. Until then, one wakeup stands for all."""
+        if self._is_waiting and system.now() > self._overdue:
             self.close()
         if self.fd is None:
             self._connection = self._client.connect()
             self.fd = upstream.socket_of(self._connection).fileno()
+        if not self._is_waiting:
             self._wait()
 
     def answer(self) -> None:
@@ -32,17 +35,18 @@ class Wakeup:
         try:
             if self._connection.can_read(0):
                 self._connection.read_response()
-                self._wait()
-        except (*ERRORS, LedgerUnavailable):
+                self._is_waiting = False
+        except ERRORS:
             self.close()
 
     def close(self) -> None:
         if self._connection is not None:
             self._connection.disconnect()
         self.fd = self._connection = None
+        self._is_waiting = False
 
     def _wait(self) -> None:
-        self._overdue = system.now() + _WAIT_SECONDS + 2
+        self._overdue, self._is_waiting = system.now() + _WAIT_SECONDS + 2, True
         try:
             self._connection.send_command("BLPOP", self._key, _WAIT_SECONDS)
         except ERRORS as error:

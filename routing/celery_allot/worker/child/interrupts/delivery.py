@@ -59,6 +59,7 @@ class Interrupts:
             self.is_closed, self.attempt = True, None
             self._due.clear()
             self._watch.stop()
+            self._watch.let_go()
 
     def _try(self, is_elusive: bool) -> bool:
         if cancel := self.attempt and self.attempt.cancel:

@@ -28,6 +28,10 @@ class _Watch:
             if frame.f_lasti <= before:
                 self._on_loop(frame)
 
+    def let_go(self) -> None:
+        """Once it has stopped. Its owner can then be freed with no collection."""
+        self._on_loop = lambda _frame: None
+
     def _follow(self, frames: list[FrameType]) -> None:
         for frame in frames:
             self._offsets.setdefault(frame, frame.f_lasti)
