@@ -3,9 +3,6 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from celery import Celery
-
-from celery_allot import Allot
 from celery_allot.local import RedisServer
 from tests.services.saas import allot, index
 from tests.support.gates import jotted, reasons, values
@@ -31,19 +28,6 @@ def test_the_last_of_a_burst_runs_and_every_sender_gets_its_result(cluster, log)
     assert values(results) == [10] * 11
     assert runs(log) == ["start 10", "end 10"]
     assert float(jotted(log)[0][2]) >= sent + 0.5
-
-
-def test_a_producer_that_lacks_the_task_parks_its_edits_in_their_order(cluster, log):
-    conf = cluster.app.conf
-    with Celery(broker=conf.broker_url, backend=conf.result_backend, set_as_current=False) as other:
-        Allot(other)
-        other.control.cancel_consumer("celery", reply=True, limit=1, timeout=30)
-        results = [other.send_task("index", [str(log), version]) for version in range(10)]
-        assert allot.why(results[-1].id).state in ("delayed", "waiting")
-        other.control.add_consumer("celery", reply=True, limit=1, timeout=30)
-
-        assert values(results) == [9] * 10
-    assert runs(log) == ["start 9", "end 9"]
 
 
 def test_a_later_countdown_does_not_put_off_an_earlier_sender(cluster, log):

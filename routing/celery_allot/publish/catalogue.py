@@ -1,7 +1,6 @@
-"""Workers describe their tasks in Redis, so that a producer without them can park a call itself.
+"""Workers describe their tasks in Redis, so that a producer without them can park an ordered call.
 
-On its way through the broker, an ordered or a debounced call could be passed by a later one that
-another worker took.
+On its way through the broker, such a call could be passed by a later one that another worker took.
 """
 
 import contextlib
@@ -39,12 +38,8 @@ def _has_orders(ctx: AppContext) -> bool:
     return any(label.ordered for label in ctx.settings.labels.values())
 
 
-def _has_debounce(ctx: AppContext) -> bool:
-    return any("debounce" in (declared_options(ctx, name) or ()) for name in ctx.app.tasks)
-
-
 class Publisher:
-    """A worker's side. It describes nothing for an app in which order has never counted."""
+    """A worker's side. It does nothing for an app that has no ordered label."""
 
     def __init__(self, ctx: AppContext) -> None:
         self._ctx = ctx
@@ -52,10 +47,10 @@ class Publisher:
 
     def publish(self, command: str = "HSET") -> None:
         ctx, client = self._ctx, self._ctx.ledger.client
-        key, names = client.keys(_KEY), [x for x in ctx.app.tasks if not x.startswith("celery.")]
-        with contextlib.suppress(AllotError):
-            if _has_orders(ctx) or _has_debounce(ctx) or client.command("EXISTS", key):
-                client.commands([(command, key, x, _describe(ctx, x)) for x in names])
+        if _has_orders(ctx):
+            names = [name for name in ctx.app.tasks if not name.startswith("celery.")]
+            with contextlib.suppress(AllotError):
+                client.commands([(command, client.keys(_KEY), x, _describe(ctx, x)) for x in names])
 
     def restore(self) -> None:
         """Leaves alone what is there, since that may be of newer code."""
@@ -150,7 +145,7 @@ class _Entry:
 
 
 def context_for(ctx: AppContext, name: str, options: Options, call: Call) -> AppContext | None:
-    """For a call of a task that this app lacks: a context that has the task, if order counts."""
+    """For a call of a task that this app lacks: a context that has the task, if it is ordered."""
     if (described := _look_up(ctx, name).ctx) is None:
         return None
     own = {option: options[option] for option in OPTION_NAMES if options.get(option) is not None}
@@ -158,8 +153,7 @@ def context_for(ctx: AppContext, name: str, options: Options, call: Call) -> App
     serializer = options.get("serializer") or ctx.app.conf.task_serializer
     # A description can be out of date, so it is for a worker to refuse the call.
     with contextlib.suppress(AllotError):
-        request = request_of(described, name, own, call, serializer).request
-        if request.debounce or is_ordered(described, request):
+        if is_ordered(described, request_of(described, name, own, call, serializer).request):
             return described
     return None
 

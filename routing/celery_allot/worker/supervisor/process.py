@@ -77,7 +77,7 @@ class Process(Executor):
 
     def signal(self, signum: int) -> None:
         # Its being the parent may be all that marks a new subprocess as its own.
-        self.descendants.look(surely=True)
+        self.descendants.look()
         if signum == signal.SIGKILL:
             # Its subprocesses follow at the next watch, which spares a tracker.
             system.kill_leader(self.pid)

@@ -132,9 +132,8 @@ class Syncer:
         self._link.kept = room.kept(
             self._attempts.releasing.values() if room.has_neighbours else ()
         )
-        # A pull says nothing of the host. It happens only while that has the same workers.
-        may_pull = bool(self._attempts.releasing) and room.has_neighbours
-        self._link.wants_room = bool(self._pool.waiting) or may_pull
+        # No reply speaks of the host by itself for a pull, or for a message that came in parts.
+        self._link.wants_room = bool(self._pool.waiting) or room.has_neighbours
         self._link.stall = self._threads.stall
         exchange = self._link.sync(closing, fault, 0 if busy else _ENDINGS_AT_ONCE, review)
         reply, self._fault = exchange.reply, fault
