@@ -1,6 +1,7 @@
 """An app that calls a service within its limits. A task lives until the test lets it go."""
 
 import os
+import signal
 import time
 
 from celery import Celery
@@ -45,7 +46,9 @@ def hook(self, key, does=None):
 
 def _caller(run_in):
     @_task(f"call_in_a_{run_in}", run_in=run_in)
-    def call(self, release=None, settle=None, pause=None):
+    def call(self, release=None, settle=None, pause=None, freezes=False):
+        if freezes:
+            os.kill(os.getppid(), signal.SIGSTOP)
         if release:
             current_lease().release(release)
         if settle:

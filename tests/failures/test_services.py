@@ -80,6 +80,18 @@ def test_a_settled_budget_and_a_pause_from_a_task_outlive_a_restart(yard, call):
 
 
 @EITHER_WAY
+def test_what_a_task_settles_counts_though_its_consumer_never_hears_of_it(yard, call):
+    label = f"llm:{call.name}.unheard"
+    result = call.apply_async(
+        kwargs={"settle": (label, 700), "freezes": True}, resources={label: 1}
+    )
+    assert yard.finish(result) == ["SUCCESS"]
+    yard.assert_drained()
+
+    assert allot.label(label).spent == 700
+
+
+@EITHER_WAY
 def test_a_task_that_has_released_its_cap_outlives_a_long_outage(yard, call):
     first = call.apply_async(kwargs={"release": "db"}, resources={"db": 1, "geo": 1})
     attempt = yard.started(first)

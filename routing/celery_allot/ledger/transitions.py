@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from celery_allot.ledger.client import Client
 from celery_allot.ledger.schema import operating, permits, sending, working
-from celery_allot.ledger.schema.base import Packed, raw
+from celery_allot.ledger.schema.base import Amounts, Packed, raw
 from celery_allot.ledger.schema.requests import Shape
 from celery_allot.ledger.schema.tasks import Task
 from celery_allot.ledger.shapes import line_id, lua_pattern
@@ -131,9 +131,12 @@ class Ledger:
         leases = (part for grant in held for part in (grant.packed, grant.message))
         return working.Identity.decode(self._run("report", call, *leases))
 
-    def deregister(self, worker: str, outcomes: Mapping[int, str]) -> None:
-        by_token = {str(token): outcome for token, outcome in outcomes.items()}
-        self._run("deregister", working.Deregister(id=worker, outcomes=by_token))
+    def deregister(
+        self, worker: str, outcomes: Mapping[int, str], charges: Mapping[int, Amounts] | None = None
+    ) -> None:
+        call = working.Deregister(id=worker, outcomes={str(k): v for k, v in outcomes.items()})
+        call.charges = {str(token): each for token, each in (charges or {}).items()}
+        self._run("deregister", call)
 
     def rendezvous(self, call: working.Rendezvous) -> working.Gathering:
         return working.Gathering.decode(self._run("rendezvous", call))

@@ -102,6 +102,8 @@ class Worker(Record, kw_only=True):
     reporting: bool = False
     dead: bool = False
     outcomes: dict[str, str] = {}
+    charges: dict[str, Amounts] = {}
+    """Both as in a Deregister."""
 
 
 class Profile(Record, kw_only=True):

@@ -216,6 +216,8 @@ class Deregister(Record, kw_only=True):
     id: str
     outcomes: dict[str, str]
     """By token, for the tasks that had started. The rest go back in line."""
+    charges: dict[str, Amounts] = {}
+    """By token, what those have settled."""
 
 
 class Rendezvous(LeaseId, kw_only=True):

@@ -176,6 +176,9 @@ class Runner:
     def _amend(self, record: Task, label: str, charge: int | None) -> None:
         if self._chunk and charge is None:
             self._chunk.is_over = True
+        # A thread that a task has left behind may still have its lease.
+        if charge is not None and self._entry.token == record.token:
+            self._entry.note_charge(label, charge)
         self._send(Amendment(uid=record.uid, token=record.token, label=label, charge=charge))
 
     def _describe(self, record: Task, phase: str | None, state: str | None) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import enum
 import heapq
+import json
 import mmap
 import os
 import pickle
@@ -18,6 +19,7 @@ from celery_allot.worker.ipc.totals import Totals
 
 MAX_PROCESSES = 8192
 _NOTES_BYTES = 2**20
+_CHARGES_BYTES = 512
 
 OUTCOMES = (
     *("success", "failure", "retry", "ignored", "revoked", "skipped"),
@@ -83,7 +85,19 @@ class ProcessEntry(ctypes.Structure):
         ("soft_limit", ctypes.c_double),
         ("hard_limit", ctypes.c_double),
         ("memory_before", ctypes.c_int64),
+        ("charges", ctypes.c_char * _CHARGES_BYTES),  # as JSON, what its task has settled
     )
+
+    def read_charges(self) -> dict[str, int]:
+        """None count if the task was killed while it wrote them."""
+        with contextlib.suppress(ValueError):
+            return dict(json.loads(self.charges))
+        return {}
+
+    def note_charge(self, label: str, charge: int) -> None:
+        """For the guard to report, should the consumer never hear of it."""
+        with contextlib.suppress(ValueError):
+            self.charges = json.dumps(self.read_charges() | {label: charge}).encode()
 
 
 class _Layout(ctypes.Structure):

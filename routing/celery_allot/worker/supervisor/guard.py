@@ -147,22 +147,21 @@ class Guard:
             system.sleep(0.005)
             system.reap()
         state.stopped = state.closing
+        entries = state.entries[: state.entries_used]
+        begun = [entry for entry in entries if entry.token and entry.stage > Stage.SENT]
         self._deregister(
-            {
-                entry.token: OUTCOMES[entry.outcome] if entry.stage == Stage.DONE else "lost"
-                for entry in state.entries[: state.entries_used]
-                if entry.token and entry.stage > Stage.SENT
-            }
+            {x.token: OUTCOMES[x.outcome] if x.stage == Stage.DONE else "lost" for x in begun},
+            {x.token: charges for x in begun if (charges := x.read_charges())},
         )
         state.worker_id = b""
         self._shared.clear_entries()
 
-    def _deregister(self, outcomes: dict[int, str]) -> None:
+    def _deregister(self, outcomes: dict[int, str], charges: dict[int, dict[str, int]]) -> None:
         ledger = self._setup.ctx.open_ledger(self._setup.call_timeout, patience=0)
         give_up = system.now() + (self._setup.period if self._state.joined else 0)
         while True:
             try:
-                ledger.deregister(self._state.worker_id.decode(), outcomes)
+                ledger.deregister(self._state.worker_id.decode(), outcomes, charges)
                 break
             except AllotError as error:
                 self._state.stopped = self._state.closing

@@ -4,6 +4,7 @@
 local worker = workers.get(args.id)
 if worker and not worker.dead then
   -- A ledger that has gone back in time may list leases that ended unknown to the guard.
+  worker.charges = args.charges
   roster.retire(worker, worker.epoch == meta.epoch and args.outcomes or nil, now + worker.period)
   roster.reap(worker.id)
   scheduler.start()

@@ -118,6 +118,9 @@ function roster.reap(id)
   for _, uid in ipairs(uids) do
     local task = assert(tasks.get(uid), 'a lease has lost its record')
     if task.worker == id then
+      for label, charge in pairs((worker.charges or NONE)[store.digits(task.token)] or NONE) do
+        amendments.make(task, { label = label, charge = charge })
+      end
       local outcome = task.state == 'running' and 'lost' or 'unstarted'
       if worker.outcomes then outcome = worker.outcomes[store.digits(task.token)] or 'unstarted' end
       -- It is known to have run only until its worker was last heard from.
