@@ -1,5 +1,7 @@
 """Shares by use, bounded backlogs and amounts that vary, on real workers."""
 
+import uuid
+
 import pytest
 from celery import group
 
@@ -22,7 +24,8 @@ def cluster(agency):
 
 
 def block(cluster, gate):
-    serve.delay("blocker", gate=gate)
+    """With a key of its own, since how long a key's last call took counts in the next test."""
+    serve.delay(f"blocker-{uuid.uuid4()}", gate=gate)
     cluster.wait_until(cluster.runs)
 
 
