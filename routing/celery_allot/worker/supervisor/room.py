@@ -48,16 +48,14 @@ class Room:
 
     def kept(self, also: Collection[object] = ()) -> Amounts:
         """By the processes that have no task, and by those in `also`, whose tasks have ended."""
-        total: Amounts = {}
+        total: Counter[str] = Counter()
         for each in self._processes:
             is_known = each.kept is not None or each.has_booked or each.gpus.ids
             if is_known and not each.is_shared and (not each.record or each in also):
-                for what, amount in self._leftovers.of(each).items():
-                    total[what] = total.get(what, 0) + amount
+                total.update(self._leftovers.of(each))
         # So that it seldom changes.
-        if rounded := round(total.pop("memory", 0) / _STEP) * _STEP:
-            total["memory"] = rounded
-        return total
+        total["memory"] = round(total["memory"] / _STEP) * _STEP
+        return dict(+total)
 
     def fits_a_trial(self, process: Process, asked: int) -> bool:
         """Whether one could start now, with nothing retired for it."""

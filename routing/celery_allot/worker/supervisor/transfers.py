@@ -48,12 +48,11 @@ class Transfers:
 
     @property
     def are_under_way(self) -> bool:
-        downloads = self._downloads.values()
-        return bool(self._uploads or (downloads and not all(x.is_whole for x in downloads)))
+        return bool(self._uploads) or not all(x.is_whole for x in self._downloads.values())
 
     @property
     def has_an_ending(self) -> bool:
-        return bool(self._downloads) and any(x.is_ending for x in self._downloads.values())
+        return any(each.is_ending for each in self._downloads.values())
 
     def step(self) -> None:
         if not self.are_under_way:

@@ -76,7 +76,7 @@ function leases.spend(lease, step, tokens)
 end
 
 function leases.next_token()
-  meta.token = meta.token < now and now or meta.token + 1
+  meta.token = math.max(meta.token + 1, now)
   return meta.token
 end
 

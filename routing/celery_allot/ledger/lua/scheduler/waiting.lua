@@ -75,6 +75,11 @@ function waiting.order_of(line, seq)
   return (line.shape.priority or 0) * PRIORITY_STEP + seq
 end
 
+-- The order that its head or its turn gives a line. After a pull, `line.order` may be earlier.
+function waiting.order_now(line)
+  return waiting.order_of(line, line.turn or line.seq)
+end
+
 function waiting.priority_at(order)
   return math.floor((order + PRIORITY_STEP / 2) / PRIORITY_STEP)
 end
@@ -83,7 +88,7 @@ end
 function waiting.reorder(line)
   if line.hold then holds.drop(line) end
   local was = line.order
-  line.order = waiting.order_of(line, line.turn or line.seq)
+  line.order = waiting.order_now(line)
   local is_earlier = not was or line.order < was
   if is_earlier then line.shortlists = nil end
   wait_sets.reorder(line, is_earlier)
@@ -93,7 +98,7 @@ end
 
 -- Returns whether pulls had left the line's order behind.
 function waiting.catch_up(line)
-  if line.keys or line.order == waiting.order_of(line, line.seq) then return false end
+  if line.keys or line.order == waiting.order_now(line) then return false end
   waiting.reorder(line)
   return true
 end

@@ -9,7 +9,7 @@
 
 local MOST_BYTES, ENTRY_BYTES = 2 ^ 20, 100
 
-local PULSE = '>c8I8c6I8c7I8c7I8c9I8c19I8'
+local META_LAYER = '>c8I8c6I8c7I8c7I8c9I8c19I8'
 
 local hooks, forgetters, changed = {}, {}, {}
 local sums, wakeups, meta_raw, stored_seq
@@ -208,7 +208,7 @@ end
 local function encode_meta(is_brief)
   meta.written = now
   if is_brief then
-    return left_whole .. struct.pack(PULSE, '\134\165token\207', meta.token, '\164turn\207', meta.turn,
+    return left_whole .. struct.pack(META_LAYER, '\134\165token\207', meta.token, '\164turn\207', meta.turn,
       '\165ended\207', meta.ended, '\165heard\207', now, '\167written\207', now,
       '\177timer_owner_heard\207', meta.timer_owner_heard)
   end

@@ -8,7 +8,7 @@ local LIKELY = 12
 function survey.plan(request)
   local plan, seen = plans.make(request.shape), {}
   plan.line, plan.held, plan.groups, plan.roams = request.line and lines.get(request.line), request.held, {}, true
-  plan.order = plan.line and waiting.order_of(plan.line, plan.line.turn or plan.line.seq) or math.huge
+  plan.order = plan.line and waiting.order_now(plan.line) or math.huge
   for i, part in ipairs(plan.parts) do
     part.index = i - 1
     if not seen[part.bundle.key] then table.insert(plan.groups, { part }) end
