@@ -7,7 +7,6 @@ from itertools import pairwise
 from celery import states
 
 MAX_DELIVERIES = 3
-_STORING_SECONDS = 0.5
 
 
 @dataclass
@@ -81,18 +80,11 @@ def usage(rules, attempts):
                 yield account, used, limit, attempt
 
 
-def was_storing_at_a_cut(attempt, cuts):
-    """Then its result may have been in the network, and may replace the failure of its loss."""
-    return attempt.ended and any(
-        host == attempt.host and 0 <= at - attempt.last_sign < _STORING_SECONDS for host, at in cuts
-    )
-
-
-def judge(rules, attempts, outcomes, final_states, leaks, losses=None, duplicates=(), cuts=()):
+def judge(rules, attempts, outcomes, final_states, leaks, losses=None, duplicates=(), late=()):
     """`outcomes` are (task id, state) as they were stored. `final_states` has every task sent.
 
     `duplicates` are (the call whose result a unique call's sender got, when it began to send).
-    `cuts` are (host, when it was cut off).
+    `late` are the tasks whose result was in the network at a cut, and arrived after it.
     """
     verdict = Verdict(leaked=list(leaks))
     verdict.wrong_lease = [str(each) for each in attempts if each.resources != needs_of(each)]
@@ -115,7 +107,7 @@ def judge(rules, attempts, outcomes, final_states, leaks, losses=None, duplicate
             verdict.lost.append(f"{task_id} is {state} after {runs[task_id]}")
         elif stored[task_id] not in ([], [state]):
             is_replaced = (stored[task_id], state) == ([states.FAILURE], states.SUCCESS)
-            if is_replaced and any(was_storing_at_a_cut(x, cuts) for x in runs[task_id]):
+            if is_replaced and task_id in late:
                 verdict.excused["two outcomes: a result was in the network at a cut"] += 1
             else:
                 verdict.two_outcomes.append(f"{task_id} is {state} after {stored[task_id]}")

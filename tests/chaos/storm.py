@@ -3,6 +3,7 @@
 import contextlib
 import pprint
 import random
+import re
 import time
 import uuid
 from collections import Counter
@@ -27,6 +28,7 @@ RULES = judge.Rules(
 )
 
 _HOSTS = "abc"
+_STORED = re.compile(rb"SET(?:EX)?\r\n\$\d+\r\ncelery-task-meta-([\w-]+)")
 _SIEGES = works.CAPS["siege"] + 1
 _BACKFILL = [(works.anchor, 0.4), (works.wide, 0), *[(works.filler, 0.05)] * 5]
 _SINGLES = {
@@ -71,11 +73,13 @@ class Storm:
         self._sent = []
         self._batched = {}
         self._sieges = []
-        self._cuts = []
         self._ailing = {}
 
-    def round(self, tasks, fault, seconds=None):
-        """`seconds` is how long the fault lasts, if it can; by default, up to two leases."""
+    def round(self, tasks, fault, seconds=None, aim=None):
+        """`seconds` is how long the fault lasts, if it can; by default, up to two leases.
+
+        `aim` returns the host to strike, when it is time to.
+        """
         draw, yard = self._random, self.yard
         seconds, choice = seconds or draw.uniform(0.1, 1.8) * works.LEASE, draw.random()
         self._wait(lambda: self._backlog() <= tasks and len(self._ailing) < len(_HOSTS) - 1)
@@ -89,10 +93,8 @@ class Storm:
             healthy = [host for host in healthy if host in yard.outdated()] or healthy
         if draw.random() < 0.5 or fault not in self.struck:
             healthy = [host for host in healthy if host in self.besieged()] or healthy
-        host = healthy[int(choice * len(healthy))]
+        host = aim() if aim else healthy[int(choice * len(healthy))]
         began, undo = time.time(), fault(yard, host)
-        if fault is faults.partition:
-            self._cuts.append((host, time.monotonic()))
         if fault in faults.SILENCING:
             dark = None if fault is faults.restart_redis else host
             self.losses.blackouts.append(Blackout(dark, began, time.time() + 3 * works.LEASE))
@@ -104,6 +106,11 @@ class Storm:
         while self._wait(lambda: not self._ailing) or self.yard.outdated():
             self.round(tasks, faults.deploy, seconds=1)
         self._send(tasks)
+
+    def send(self, signature):
+        result = signature.delay()
+        self._sent.append(result.id)
+        return result
 
     def besieged(self):
         attempts = self.yard.signs.attempts()
@@ -133,7 +140,7 @@ class Storm:
         running = [f"{a} still runs" for a in yard.signs.attempts() if a.last_sign > now]
         outcomes = [(task_id, each["state"]) for task_id, each in yard.signs.of_kind("outcome")]
         leaks = yard.leaks() + running
-        known = self.losses, self.duplicates, self._cuts
+        known = self.losses, self.duplicates, self._late_results()
         verdict = judge.judge(RULES, attempts, outcomes, self.final_states, leaks, *known)
         pauses = [each for _, each in yard.signs.of_kind("pause")]
         verdict.over_a_limit += services.over_budget(attempts, "llm", *works.BUDGET)
@@ -146,6 +153,10 @@ class Storm:
         ]
         verdict.miscounted += accounts.disagreements(yard, attempts, works.metered.name, "llm")
         return verdict
+
+    def _late_results(self):
+        late = b"".join(each for host in _HOSTS for each in self.yard.proxy(host).late_requests)
+        return {task_id.decode() for task_id in _STORED.findall(late)}
 
     def _take_up_runs(self):
         for name, _ in self.yard.signs.of_kind("run"):
@@ -220,8 +231,7 @@ class Storm:
         if len(self._sieges) == _SIEGES:
             (self.yard.files / self._sieges.pop(0)).touch()
         while len(self._sieges) < _SIEGES:
-            self._sieges.append(works.siege.delay().id)
-            self._sent.append(self._sieges[-1])
+            self._sieges.append(self.send(works.siege.s()).id)
 
     def _send(self, count):
         draw = self._random
@@ -246,7 +256,7 @@ class Storm:
             self.losses.gangs |= dict.fromkeys(ids, ids)
         self._batched |= {works.batched.delay(n).id: -n for n in draw.sample(range(1000), 6)}
         self._sent += list(self._batched)[-6:]
-        self._sent.append(works.trial.delay(0.1).id)
+        self.send(works.trial.s(0.1))
         host = _HOSTS[self.struck.total() % len(_HOSTS)]
         self._sent += (task.apply_async([span], on_host=host).id for task, span in _BACKFILL)
         self._sent += (works.either.delay(0.1).id for _ in range(2))

@@ -73,12 +73,27 @@ def test_a_short_run_survives_one_fault_of_each_kind(tmp_path):
 
 
 def test_the_judge_flags_a_run_with_fencing_switched_off(tmp_path):
-    def partition_a_holder(yard, _):
-        return faults.partition(yard, min(yard.wait_until(weather.besieged)))
+    def a_holder():
+        return min(weather.yard.wait_until(weather.besieged))
 
     with storm(tmp_path, seed=1, fenced=False) as weather:
-        weather.round(10, partition_a_holder, seconds=2 * works.LEASE)
+        weather.round(10, faults.partition, seconds=2 * works.LEASE, aim=a_holder)
         verdict = weather.verdict()
 
     assert any(finding.startswith("siege: 3 of 2") for finding in verdict.over_a_limit), verdict
     assert verdict == judge.Verdict(over_a_limit=verdict.over_a_limit)
+
+
+def test_the_judge_excuses_a_result_that_a_cut_has_delayed(tmp_path):
+    with storm(tmp_path, seed=1) as weather:
+        yard = weather.yard
+        cut = yard.proxy("a").cut_at('"status": "SUCCESS"')
+        result = weather.send(works.heavy.s(0).set(on_host="a"))
+        assert cut.wait(30)
+        yard.wait_until(result.failed, 30)
+        yard.proxy("a").heal()
+        yard.wait_until(lambda: yard.app.AsyncResult(result.id).successful())
+        verdict = weather.verdict()
+
+    assert verdict == judge.Verdict()
+    assert verdict.excused == {"two outcomes: a result was in the network at a cut": 1}

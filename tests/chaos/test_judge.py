@@ -110,13 +110,10 @@ def test_fractions_that_just_fill_a_limit_are_within_it():
     assert over(*tenths) == ["ram on a: 2.1 of 2"]
 
 
-@pytest.mark.parametrize(
-    ("cut", "findings"), [(("a", 2.01), 0), (("a", 1.9), 1), (("a", 3), 1), (("b", 2.01), 1)]
-)
-def test_only_a_result_that_was_on_its_way_at_a_cut_may_replace_a_failure(cut, findings):
+@pytest.mark.parametrize(("late", "findings"), [({"x"}, 0), ({"y"}, 1)])
+def test_only_a_result_that_was_on_its_way_at_a_cut_may_replace_a_failure(late, findings):
     ran = attempt(1, 2, task_id="x")
-    ran.ended = True
 
-    verdict = judge(RULES, [ran], [("x", "FAILURE")], {"x": "SUCCESS"}, [], cuts=[cut])
+    verdict = judge(RULES, [ran], [("x", "FAILURE")], {"x": "SUCCESS"}, [], late=late)
 
     assert (len(verdict.two_outcomes), verdict.excused.total()) == (findings, 1 - findings)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 class _Connection:
     writers: list = field(default_factory=list)
     held: list = field(default_factory=list)
+    held_requests: bytes = b""
     ended: bool = False
     doomed: bool = False
 
@@ -22,6 +23,8 @@ class Proxy:
     unless either end has given up on their connection."""
 
     def __init__(self, port):
+        self.late_requests = []
+        """What reached Redis only when a cut had healed."""
         self._target = port
         self._is_cut = False
         self._connections = set()
@@ -89,6 +92,7 @@ class Proxy:
                     break
                 if self._is_cut:
                     connection.held.append((writer, data))
+                    connection.held_requests += data if is_request else b""
                 else:
                     writer.write(data)
         except OSError:
@@ -110,7 +114,8 @@ class Proxy:
             else:
                 for writer, data in connection.held:
                     writer.write(data)
-            connection.held.clear()
+                self.late_requests.append(connection.held_requests)
+            connection.held, connection.held_requests = [], b""
 
     async def _close(self):
         self._server.close()
