@@ -1,6 +1,6 @@
 """The record of `meta`."""
 
-from celery_allot.ledger.schema.base import Record
+from celery_allot.ledger.schema.base import Packed, Record
 from celery_allot.ledger.schema.repair import Rebuild
 
 
@@ -10,6 +10,12 @@ class Recovery(Record, kw_only=True):
     expected: int
     roster: int
     reported: int
+
+
+class IdleSlot(Record, kw_only=True):
+    worker: str
+    since: int
+    release: Packed
 
 
 class Meta(Record, kw_only=True):
@@ -24,6 +30,10 @@ class Meta(Record, kw_only=True):
     """No slot with a token up to this goes on."""
     newest: int = 0
     """The last token before the latest line began."""
+    idle: list[IdleSlot] = []
+    streak: int = 0
+    streak_line: str | None = None
+    """These three: see lua/scheduler/idle.lua."""
     top: int = 0
     """No line has a priority that goes before this."""
     turn: int = 1

@@ -174,6 +174,8 @@ class Synced(Record, kw_only=True):
     """Whether to call again at once."""
     due: int | None = None
     """For the worker that runs the timers: in how long the next is due."""
+    idle: int | None = None
+    """In how long to call again, so that an idle slot of this worker is closed."""
     fold: bool = False
     """Whether it is to add the history up."""
     roster: int = 0

@@ -139,8 +139,9 @@ class Syncer:
         reply, self._fault = exchange.reply, fault
         self._heard, self.is_closed = exchange.sent, closing and not reply.more
         self.sync_at = 0 if reply.more else exchange.sent + self.beat
-        if reply.due is not None:
-            self.sync_at = min(self.sync_at, system.now() + reply.due / SECOND)
+        for due in reply.due, reply.idle:
+            if due is not None:
+                self.sync_at = min(self.sync_at, system.now() + due / SECOND)
         self._act_on(exchange)
         if room.has_neighbours and room.kept() != self._link.kept:
             self.sync_at = 0

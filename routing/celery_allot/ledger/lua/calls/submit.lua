@@ -22,7 +22,7 @@ for i = 2, #argv, 5 do
       reply.repeated = reply.repeated or made ~= given.handover or nil
     elseif given.replays and not failures.has(given) then
       reply.gone = (reply.gone or 0) + 1
-    else
+    elseif not (meta.idle and pulls.resume(line, given, argv[i + 3], argv[i + 4])) then
       reply.refused = submissions.add(given, args.is_refusable)
       if reply.refused then break end
       messages = messages or {}
@@ -36,6 +36,7 @@ for i = 2, #argv, 5 do
 end
 if not meta then return pack(reply) end
 
+local is_brief = not (wakes.are_pending() or store.has_changes())
 if wakes.are_pending() then scheduler.start() end
 -- Last, so that a call that meets damage leaves no message behind, and can be made again.
 for _, i in ipairs(messages or NONE) do
@@ -43,4 +44,4 @@ for _, i in ipairs(messages or NONE) do
   if argv[i] ~= '' then submissions.open_line(argv[i]) end
 end
 for id in pairs(replayed or NONE) do failures.drop(id) end
-return store.commit(reply)
+return store.commit(reply, is_brief)

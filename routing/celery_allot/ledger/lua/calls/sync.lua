@@ -12,7 +12,7 @@ end
 if worker.epoch ~= meta.epoch or args.acked > worker.seq then return { pack({ status = 'report' }) } end
 if args.seq <= worker.seq then return { pack({ status = 'stale' }) } end
 
-local unanswered, due = args.acked < worker.seq and worker.claimed or NONE, meta.due
+local unanswered = args.acked < worker.seq and worker.claimed or NONE
 worker.seq = args.seq
 -- Until it does more than pull and claim, little of `meta` changes.
 local is_brief = workers.hear(worker)
@@ -40,19 +40,20 @@ local function hand_out(task, raw)
 end
 
 if args.began or args.amendments or args.noticed or args.activities then
-  reply.unfenced = progress.hear(worker, args)
+  reply.unfenced = progress.hear(worker.id, args)
 end
 if timers.are_due() then
   is_brief = false
   timers.run()
 end
-if args.finished and not unanswered[1] then pulls.make(worker, args.finished, deliver) end
-for i = 2, #argv do
-  if (args.finished or NONE)[3 * i - 5] ~= false then progress.release(worker, unpack_one(argv[i])) end
+if meta.idle then idle.close(true) end
+local is_done = args.finished and not unanswered[1] and pulls.make(worker, args.finished, deliver) or NONE
+for i = 1, #argv - 1 do
+  if not is_done[i] then progress.release(worker.id, unpack_one(argv[i + 1])) end
 end
 if args.settled or args.returned then progress.hear_of_endings(args) end
 if wakes.are_pending() or meta.behind then is_brief, reply.more = false, scheduler.run() end
-is_brief = is_brief and meta.due == due and not store.has_changes()
+is_brief = is_brief and not store.has_changes()
 
 for i = 1, #unanswered do
   local task = tasks.get(unanswered[i])
@@ -65,9 +66,12 @@ local claims = 0
 while not meta.recovery and claims < workers.CLAIMS and bytes < BYTES do
   local uid = workers.next_grant()
   if not uid then break end
-  local task = tasks.get(uid)
+  local resumed = not (meta.revokes or worker.closing) and pulls.claim(uid)
+  local task = not resumed and tasks.get(uid)
   claims = claims + 1
-  if not (task and task.state == 'granted' and task.worker == worker.id) then
+  if resumed then
+    deliver(uid, resumed, call('HGET', named.messages, uid) or '')
+  elseif not (task and task.state == 'granted' and task.worker == worker.id) then
     store.keep_latest('corrupt', uid)
     reply.corrupt = (reply.corrupt or 0) + 1
   elseif tasks.is_revoked(task.id) then
@@ -104,6 +108,7 @@ if claims == workers.CLAIMS or bytes >= BYTES or timers.are_due() then reply.mor
 if meta.timer_owner == worker.id then
   reply.due, reply.fold = meta.due and meta.due - now, (meta.ended or 0) > (meta.folded or 0) or nil
 end
+reply.idle = meta.idle and idle.due_for(worker)
 store.cancel_wakeup(worker.id)
 workers.save_sync(worker, claimed)
 parts[1] = store.commit(reply, is_brief)

@@ -66,6 +66,7 @@ function grants.make(line, plan, targets, tenure)
   local order = line.order
   if line.keys then shares.begin(task, line, plan) end
   waiting.remove(task, line)
+  idle.note_grant(line)
   prepayments.take_over(plan)
   if plan.is_hostless then return permits.grant(task, plan, targets[1], order) end
   if plan.shape.kind ~= 'task' then return open_group(task, plan, targets, order) end

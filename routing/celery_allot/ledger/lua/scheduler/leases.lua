@@ -24,8 +24,10 @@ function leases.is_fenced(task)
   end
 end
 
+leases.held_by = memos.of(function(holder) return prefix .. 'held:' .. holder end)
+
 local function holder_key(task)
-  return prefix .. 'held:' .. (task.worker or '@' .. task.host)
+  return leases.held_by(task.worker or '@' .. task.host)
 end
 
 local function book(task, sign, order)

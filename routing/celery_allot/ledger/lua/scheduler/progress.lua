@@ -1,9 +1,10 @@
 -- What a worker says of its leases and endings in a sync. Each names its token, so a repeat changes nothing.
+-- `worker` is its id.
 
 local function leased(worker, entry)
   local task = tasks.get(entry.uid)
-  if task and task.token == entry.token and task.worker == worker.id then return task end
-  local is_listed = not (task and task.needs) and call('SISMEMBER', prefix .. 'held:' .. worker.id, entry.uid) == 1
+  if task and task.token == entry.token and task.worker == worker then return task end
+  local is_listed = not (task and task.needs) and call('SISMEMBER', leases.held_by(worker), entry.uid) == 1
   assert(not is_listed, 'a lease has lost its record')
 end
 

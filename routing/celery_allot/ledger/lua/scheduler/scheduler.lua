@@ -161,6 +161,7 @@ end
 -- Returns whether work is left for another call.
 function scheduler.run()
   local open, steps = {}, 0
+  idle.close()
   while not meta.recovery and steps + search.effort() < STEPS do
     steps = steps + admit(open)
     local at = 1

@@ -9,6 +9,7 @@
 -- What that says is also noted in Lua, as { raw, token, line, first, calls, lease }.
 
 local QUANTUM, MOST_CALLS, BACKLOG_A_CALL = SECOND / 20, 32, 16
+slots.QUANTUM = QUANTUM
 -- A key's use is settled at least this often.
 local KEYED_SECONDS = SECOND
 
@@ -21,7 +22,8 @@ local LINE, LINE_BYTES = '\129\169slot_line\180', 20
 function slots.consider(task, line, plan, host)
   local bundle = plan.parts[1].bundle
   -- With no line left and nothing else on its host, no call is likely to be waiting by its end.
-  local is_lone = not lines.get(line.id) and (host.used[SLOTS] or 0) + (host.used[THREAD_SLOTS] or 0) <= UNIT
+  local is_lone = not (lines.get(line.id) or idle.are_wanted())
+    and (host.used[SLOTS] or 0) + (host.used[THREAD_SLOTS] or 0) <= UNIT
   if not plan.simple or plan.is_per_call or plan.number or line.varies or host.hold or is_lone
     or task.is_preemptible or task.affinity or task.expires or task.unique or task.party or task.keep
     or task.run or bundle.batch or task.handover or task.time_limit and task.time_limit ~= bundle.time_limit
@@ -34,11 +36,10 @@ function slots.consider(task, line, plan, host)
   task.slot, task.slot_line = struct.pack('>' .. SLOT, task.token, 1, 0, 0), line.id
 end
 
--- Makes a call the slot's own. `before` and `after` are the other layers of its record.
-function slots.occupy(slot, token, before, after)
-  slot.token, slot.calls = token, slot.calls + 1
+-- Makes the record of the slot's call, of which `before` and `after` are the other layers.
+function slots.occupy(slot, before, after)
   slot.raw = before .. slot.lease .. after
-    .. struct.pack(LAYER, START, token, '\164slot\180', slot.first, slot.calls, #before + 1, #before + #slot.lease)
+    .. struct.pack(LAYER, START, slot.token, '\164slot\180', slot.first, slot.calls, #before + 1, #before + #slot.lease)
   return slot.raw
 end
 
@@ -47,20 +48,20 @@ function slots.claim(task)
   task.state, task.claimed, task.deliveries = 'running', now, (task.deliveries or 0) + 1
   tasks.save(task)
   if task.slot and not (task.party or task.stop or task.notice or task.is_superseded) then
-    local slot = { line = task.slot_line, first = task.token, calls = 0, raw = '', token = 0 }
+    local first, calls = struct.unpack('>' .. SLOT, task.slot)
+    local slot = { line = task.slot_line, first = first, calls = calls, raw = '', token = task.token }
     slot.lease = LINE .. slot.line .. pack({
       host = task.host, worker = task.worker, needs = task.needs, devices = task.devices, fence = task.fence,
       lasts = task.lasts, spends = task.spends, use = task.use,
     })
-    tasks.seal(task, slots.occupy(slot, task.token, '', pack(task)))
+    tasks.seal(task, slots.occupy(slot, '', pack(task)))
     task.slot, tasks.notes()[task.uid] = string.sub(slot.raw, -SLOT_BYTES), slot
     store.remember(2 * #slot.raw)
   end
   return tasks.bytes(task)
 end
 
--- The slot of a running call whose note is gone, unless its record has changed.
-function slots.read(uid)
+local function read(uid)
   local raw = call('HGET', named.tasks, uid)
   if not raw or #raw <= LAYER_BYTES then return nil end
   local start, token, _, first, calls, from, to = struct.unpack(LAYER, raw, #raw - LAYER_BYTES + 1)
@@ -70,6 +71,12 @@ function slots.read(uid)
     raw = raw, token = token, first = first, calls = calls, lease = string.sub(raw, from, to),
     line = string.sub(raw, from + #LINE, from + #LINE + LINE_BYTES - 1),
   }
+end
+
+-- The slot of the call that has this token, unless it is recalled or the call's record has changed.
+function slots.find(uid, token)
+  local slot = tasks.notes()[uid] or read(uid)
+  return slot and slot.token == token and slot.first > (meta.recalled or 0) and slot or nil
 end
 
 -- Returns how many calls have run under a lease, and since when.

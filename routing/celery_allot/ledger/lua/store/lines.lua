@@ -67,6 +67,12 @@ function lines.close_all()
   call('UNLINK', prefix .. 'open')
 end
 
+-- Gives an entry the next place, which is the second result.
+function lines.stamped(entry)
+  local seq = tasks.next_seq()
+  return entry .. struct.pack(STAMP, STAMP_START, seq, '\162at\207', now, '\165ready\207', now), seq
+end
+
 -- Returns nil if the line is not open to it, and else whether the entry is new. It needs no `meta`.
 function lines.append(id, uid, task_id, entry, message)
   local open = call('HGET', named.open, id)
@@ -74,9 +80,8 @@ function lines.append(id, uid, task_id, entry, message)
   if not open or open[3] and call('ZSCORE', named.timers, 'revoke:' .. task_id) then return nil end
   if tasks.is_buried(uid) then return false end
   if call('HSETNX', named.ids, task_id, uid) == 0 then return nil end
-  local seq = tasks.next_seq()
-  local stamp = struct.pack(STAMP, STAMP_START, seq, '\162at\207', now, '\165ready\207', now)
-  if call('HSETNX', named.tasks, uid, entry .. stamp) == 0 then return false end
+  local record, seq = lines.stamped(entry)
+  if call('HSETNX', named.tasks, uid, record) == 0 then return false end
   call('HSET', named.messages, uid, message)
   call('ZADD', prefix .. 'line:' .. id, store.digits(seq), uid)
   call('HINCRBY', named.waiting, open[1], '1')

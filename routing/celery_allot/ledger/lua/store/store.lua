@@ -13,7 +13,7 @@ local META_LAYER = '>c8I8c6I8c7I8c7I8c9I8c19I8'
 
 local hooks, forgetters, changed = {}, {}, {}
 local sums, wakeups, meta_raw, stored_seq
-local left_key, left_raw, left_meta, left_whole
+local left_key, left_raw, left_meta, left_whole, left_due
 local remembered, first_born = 0, {}
 
 -- Has `forget` called whenever what a module has kept from earlier calls may be out of date.
@@ -207,17 +207,18 @@ end
 
 local function encode_meta(is_brief)
   meta.written = now
+  local idlers = meta.idle and pack({ idle = meta.idle }) or ''
   if is_brief then
     return left_whole .. struct.pack(META_LAYER, '\134\165token\207', meta.token, '\164turn\207', meta.turn,
-      '\165ended\207', meta.ended, '\165heard\207', now, '\167written\207', now,
-      '\177timer_owner_heard\207', meta.timer_owner_heard)
+      '\165ended\207', meta.ended, '\165heard\207', meta.heard, '\167written\207', now,
+      '\177timer_owner_heard\207', meta.timer_owner_heard) .. idlers
   end
   first_born[keys[1]] = first_born[keys[1]] or meta.born
-  local seq = meta.seq
-  meta.seq = nil
-  left_whole = pack(meta)
-  meta.seq = seq
-  return left_whole
+  local seq, idle = meta.seq, meta.idle
+  meta.seq, meta.idle = nil, nil
+  left_whole, left_due = pack(meta), meta.due
+  meta.seq, meta.idle = seq, idle
+  return left_whole .. idlers
 end
 
 local function write_meta(is_brief)
@@ -231,9 +232,9 @@ local function write_meta(is_brief)
 end
 
 -- Writes everything back, and returns `reply` packed for the caller. `is_brief` says that of `meta` only the
--- fields of its layer have changed.
+-- fields of its layer, `idle` and `due` may have changed.
 function store.commit(reply, is_brief)
-  is_brief = is_brief and left_whole and meta.ended
+  is_brief = is_brief and left_whole and meta.ended and meta.heard and meta.due == left_due
   for i = 1, #hooks do hooks[i]() end
   for i = #changed, 1, -1 do write_back(table.remove(changed, i)) end
   for name, fields in next, sums do

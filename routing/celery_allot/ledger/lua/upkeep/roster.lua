@@ -81,6 +81,7 @@ end
 -- Takes a worker out of the cluster. `outcomes` (token -> outcome) is what its guard saw of its
 -- tasks; without it, every claimed task may have started.
 function roster.retire(worker, outcomes, gone_at)
+  idle.close()
   local host = hosts.get(worker.host)
   worker.dead, worker.outcomes = true, outcomes
   hosts.list(host, worker.id, nil)
