@@ -115,9 +115,6 @@ class Ledger:
                 finished.append(each.encode())
             else:
                 others.append(each.encode())
-        if call.began and not call.amendments:
-            tokens = call.finished[1::3]
-            call = replace(call, began=[x for x in call.began if x.token not in tokens])
         head, *rest = self._run("sync", call, *finished, *others)
         reply, deliveries = working.Synced.decode(head), []
         for packed, message in zip(rest[::2], rest[1::2], strict=True):

@@ -106,7 +106,6 @@ class Runner:
         self._gauge = None if in_thread else memory.Gauge()
         limits_threads = setup.ctx.settings.limit_threads and not in_thread
         self._thread_limits = ThreadLimits() if limits_threads else None
-        self._has_rate = False
         self._redefined: Redefined | None = None
         self._soft_limit: float | None = None
         self._chunk: Chunk | None = None
@@ -131,7 +130,7 @@ class Runner:
 
     def run(self, job: jobs.Run) -> tuple[str, Report, Redefined | None]:
         record, entry = Task.decode(job.record), self._entry
-        self._has_rate, self._redefined, self._record = bool(record.spends), None, record
+        self._redefined, self._record = None, record
         lease = Lease(
             record.uid,
             record.token,
@@ -268,7 +267,7 @@ class Runner:
             others.gather(request, attempt.header)
         batch = attempt.batch = Batch([call.argument for call in others.calls])
         outcome, report.calls = self._trace(request, report), 1 + len(others.calls)
-        is_unheard, self._has_rate = others.is_unheard(task), False
+        is_unheard = others.is_unheard(task)
         has_outcomes = batch.values and not isinstance(batch.error, Requeue | Throttled)
         for batch.at, call in enumerate(others.calls if has_outcomes else (), 1):
             assert batch.values
@@ -347,8 +346,7 @@ class Runner:
             return run(*args, **kwargs)
         self._entered = attempt.in_body = True
         try:
-            if self._has_rate:
-                self._send(jobs.Began())
+            self._entry.began = 1
             telemetry.describe_wait(self._record)
             try:
                 if self._chunk:

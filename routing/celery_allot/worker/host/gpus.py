@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import resource
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -60,12 +61,12 @@ def cuda_started() -> bool:
     torch_cuda = sys.modules.get("torch.cuda")
     if torch_cuda is not None and torch_cuda.is_initialized():
         return True
-    return _started_driver() is not None
+    return _driver.started() is not None
 
 
 def finish_work() -> bool:
     """Waits for this process's kernels. Returns False if CUDA is left in an error."""
-    if not (driver := _started_driver()):
+    if not (driver := _driver.started()):
         return True
     count, device, flags, is_active = (ctypes.c_int() for _ in range(4))
     driver.cuDeviceGetCount(ctypes.byref(count))
@@ -110,13 +111,31 @@ def memory_pools(nvml: Any) -> list[tuple[object, int]]:
     return pools
 
 
-def _started_driver() -> Any:
-    try:
-        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
-    except OSError:
+class _Driver:
+    """CUDA's library, once something else has loaded it."""
+
+    def __init__(self) -> None:
+        self._library: Any = None
+        self._missed_at = 0, 0
+
+    def started(self) -> Any:
+        # A miss goes through the whole search path, and nothing is loaded without a page fault.
+        if not self._library and self._missed_at != _page_faults():
+            try:
+                self._library = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+            except OSError:
+                self._missed_at = _page_faults()
+        # Until cuInit has run, this answers CUDA_ERROR_NOT_INITIALIZED and changes nothing.
+        if self._library and not self._library.cuDeviceGetCount(ctypes.byref(ctypes.c_int())):
+            return self._library
         return None
-    # Until cuInit has run, this answers CUDA_ERROR_NOT_INITIALIZED and changes nothing.
-    return None if driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) else driver
+
+
+def _page_faults() -> tuple[int, int]:
+    return os.getpid(), resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+_driver = _Driver()
 
 
 def _inherited(visible: str, devices: list[_Device] | None) -> Iterator[str]:

@@ -39,10 +39,6 @@ class Ready(NamedTuple):
     """A new process has started, and can take a job."""
 
 
-class Began(NamedTuple):
-    """The body of a task with a rate or a budget is starting."""
-
-
 class Waiting(NamedTuple):
     """A thread begins or ends a wait for its turn to store, which no time limit counts."""
 
@@ -67,7 +63,7 @@ class Ended(NamedTuple):
     retire: bool = False
 
 
-News = Began | Amendment | Described | Waiting | Ended
+News = Amendment | Described | Waiting | Ended
 """From an attempt."""
 
 

@@ -71,6 +71,7 @@ class ProcessEntry(ctypes.Structure):
         ("id_hash", ctypes.c_int64),  # of the task's id
         ("stage", ctypes.c_int32),
         ("outcome", ctypes.c_int32),  # an index into OUTCOMES, once DONE
+        ("began", ctypes.c_int32),  # its task's body has
         ("fenced", ctypes.c_int32),
         ("killed", ctypes.c_int32),  # by the fence
         ("stopped", ctypes.c_int32),  # a thread that must store and send nothing more

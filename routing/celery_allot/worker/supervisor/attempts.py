@@ -8,6 +8,7 @@ from celery_allot.model.labels import THREAD_SLOTS
 from celery_allot.worker.ipc import jobs
 from celery_allot.worker.ipc.setup import Setup
 from celery_allot.worker.ipc.shared import Closing, Notes, SharedState
+from celery_allot.worker.supervisor.beginnings import Beginnings
 from celery_allot.worker.supervisor.executor import Executor
 from celery_allot.worker.supervisor.leftovers import SMALL
 from celery_allot.worker.supervisor.link import Link
@@ -35,6 +36,7 @@ class Attempts:
         self.threads = Threads(
             setup, shared, pool, self.settling, self.subprocesses.end, link.note_progress
         )
+        self.beginnings = Beginnings(link)
         self.suspects = Suspects(setup)
         self.notices = Notices(setup, shared, link)
         self._shared, self._state, self._pool, self._link = shared, shared.state, pool, link
@@ -93,6 +95,7 @@ class Attempts:
                 died_with=executor.died_with if isinstance(executor, Thread) else 0,
             )
         )
+        self.beginnings.forget(record.token)
         self.releasing[record.token] = self.running.pop(record.token)
 
     def take_back(self, released: list[int]) -> None:
@@ -126,6 +129,8 @@ class Attempts:
         if executor:
             self.running[record.token] = executor
             self._shared.totals.add(record.name, 1)
+            if record.spends:
+                self.beginnings.expect(record.token, executor)
         else:
             self._link.releases.append(
                 Release(uid=record.uid, token=record.token, outcome="unstarted")

@@ -80,7 +80,7 @@ class Consumer:
         now = self._state.ticked = system.now()
         if self._attempts.running or self._attempts.settling.process:
             self._state.worked = now
-        due = min(self._syncer.next_sync(), self._tidy_at)
+        due = min(self._syncer.next_sync(), self._tidy_at, self._attempts.beginnings.look_at)
         if self._attempts.running or self._attempts.dying or self._attempts.suspects:
             due = min(due, self._attempts.watch_at)
         for fd, _ in self._poller.poll(max(0.0, due - now) * 1000):
@@ -95,6 +95,8 @@ class Consumer:
             self._watcher.watch(now)
             if self._pool.waiting and self._pool.room.has_neighbours:
                 self._syncer.sync_at = 0
+        if now >= self._attempts.beginnings.look_at:
+            self._attempts.beginnings.look()
         if now >= self._tidy_at:
             self._tidy(now)
         if now >= self._syncer.next_sync():

@@ -42,7 +42,7 @@ class Executor(abc.ABC):
 def assign(entry: Any, record: Task | None) -> None:
     entry.stage = Stage.IDLE
     entry.soft_limit = entry.hard_limit = entry.started = entry.killed = entry.stopped = 0
-    entry.lingers = entry.full = entry.notice = entry.moves_at = 0
+    entry.began = entry.lingers = entry.full = entry.notice = entry.moves_at = 0
     entry.item, entry.item_started, entry.charges = 0, 0, b""
     entry.token = record.token if record else 0
     if record:

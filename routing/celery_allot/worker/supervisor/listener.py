@@ -1,6 +1,6 @@
 """Acts on what task processes tell the consumer."""
 
-from celery_allot.ledger.schema.working import Amendment, Began, Described
+from celery_allot.ledger.schema.working import Amendment, Described
 from celery_allot.worker.ipc import jobs
 from celery_allot.worker.supervisor.attempts import Attempts
 from celery_allot.worker.supervisor.link import Link
@@ -40,9 +40,7 @@ class Listener:
         executor = self._attempts.running.get(token)
         if not (executor and executor.record):
             return
-        if isinstance(message, jobs.Began):
-            self._link.note_progress(Began(token=token, spends=executor.record.spends))
-        elif isinstance(message, Amendment | Described):
+        if isinstance(message, Amendment | Described):
             self._link.note_progress(message)
         elif isinstance(message, jobs.Waiting):
             assert isinstance(executor, Thread)

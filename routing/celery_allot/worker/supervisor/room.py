@@ -65,6 +65,8 @@ class Room:
 
     def make_for(self, process: Process) -> bool:
         """Retires what is in the way of a task. Returns False while waiting would give it more."""
+        if self._has_its_gpus_alone(process):
+            return True
         wanted = _claim(process)
         if not (short := self._make(self._held(process) + wanted) & wanted.keys()):
             return True
@@ -120,6 +122,14 @@ class Room:
                     self._retire(each)
                     held.subtract(kept)
         return short
+
+    def _has_its_gpus_alone(self, process: Process) -> bool:
+        """And needs no memory, so that nothing can be in its way."""
+        assert process.record
+        ids = set(process.gpus.ids)
+        return not (self.has_neighbours or "memory" in process.record.needs) and all(
+            each is process or ids.isdisjoint(each.gpus.ids) for each in self._processes
+        )
 
     def _quota(self, what: str) -> float:
         return (self._memory or float("inf")) if what == "memory" else UNIT

@@ -135,6 +135,7 @@ class Syncer:
         # No reply speaks of the host by itself for a pull, or for a message that came in parts.
         self._link.wants_room = bool(self._pool.waiting) or room.has_neighbours
         self._link.stall = self._threads.stall
+        self._attempts.beginnings.look()
         exchange = self._link.sync(closing, fault, 0 if busy else _ENDINGS_AT_ONCE, review)
         reply, self._fault = exchange.reply, fault
         self._heard, self.is_closed = exchange.sent, closing and not reply.more
