@@ -110,7 +110,7 @@ class Books:
     def differs_from(self, other):
         """Whether more than the workers' own records and the clocks differ."""
         names = (self.keys.keys() | other.keys.keys()) - {"meta", "workers"}
-        flags = ("behind", "recovery", "outbox", "outboxes", "due")
+        flags = ("behind", "recovery", "outbox", "outboxes", "due", "idle")
         return any(self.keys.get(name) != other.keys.get(name) for name in names) or any(
             self.meta.get(flag) != other.meta.get(flag) for flag in flags
         )
@@ -282,6 +282,7 @@ class Books:
         queues, wait_sets, indexes = self.under("line:"), defaultdict(dict), defaultdict(dict)
         assert queues.keys() == self.lines.keys()
         assert self.meta.get("lines", 0) == len(self.lines)
+        assert not (self.lines and self.meta.get("idle")), "a slot idles while a line waits"
         assert self.keys.get("open", {}).keys() <= self.lines.keys(), "a line is open, but gone"
         assert len({line["order"] for line in self.lines.values()}) == len(self.lines)
         for id, line in sorted(self.lines.items(), key=lambda entry: -entry[1]["order"]):

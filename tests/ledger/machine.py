@@ -14,6 +14,7 @@ from celery_allot.ledger.repair import audit
 from celery_allot.ledger.schema.requests import Shape, Within
 from celery_allot.ledger.schema.sending import Outcome
 from celery_allot.ledger.schema.tasks import Report, Terms
+from celery_allot.ledger.schema.working import Release
 from celery_allot.ledger.shapes import STRATEGIES
 from celery_allot.ledger.totals import catch_up
 from celery_allot.model.labels import family
@@ -268,6 +269,20 @@ class LedgerMachine(RuleBasedStateMachine):
                 self._disturb(random, first)
             outcomes = random.choices(["success"] * 8 + ["failure", "died"], k=random.randint(1, 3))
             self.end([(first, outcome) for outcome in outcomes], random.random() < 0.15)
+            self.check()
+
+    @rule(seed=st.integers(0, 10**6))
+    def trickle(self, seed):
+        """Calls of one kind that come one by one and end at once, so that slots idle."""
+        random = Random(seed)
+        wanted = random.choice(PLAIN) | random.choice([{}, {}, {"tenant:x": 1}])
+        for turn in range(16):
+            self.send([(wanted, {}, {}, random.choice([1] * 6 + [2]))], None, 0)
+            if turn > 8 and random.random() < 0.3:
+                self._disturb(random, random.randrange(40))
+            self.end([(0, "success")] * random.choice([1, 1, 2]), random.random() < 0.1)
+            if turn > 8 and random.random() < 0.3:
+                self._disturb(random, random.randrange(40))
             self.check()
 
     def _disturb(self, random, number):
@@ -627,7 +642,8 @@ class LedgerMachine(RuleBasedStateMachine):
         hit = {before.keys.get("ids", {}).get(id), *uids}
         hit = [task for uid, task in before.tasks.items() if uid in hit and "name" in task]
         assert running == {task["id"] for task in hit if task["state"] == "running"}
-        for task in hit:
+        idling = {Release.decode(x["release"]).uid for x in before.meta.get("idle", ())}
+        for task in (each for each in hit if each["uid"] not in idling):
             after = self.books.tasks[task["uid"]]
             if task["state"] != "running":
                 assert after["state"] == "ending"

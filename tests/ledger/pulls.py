@@ -26,8 +26,12 @@ def check(rig, before, books, releases):
         assert books.has_ended(old["uid"]), "a call has no tombstone"
         assert all(lease.get(x) == old.get(x) for x in _INHERITED), "a slot has changed"
         assert not any(map(old.get, _OBLIGING)), "a slot goes on from a call that owes more"
-        assert lease["state"] == "running" and lease["deliveries"] == 1
         assert lease["id"] not in before.timers("revoke"), "a revoked call is pulled"
+        if uid not in before.tasks:
+            assert lease["state"] == "granted" and not before.lines, "an idle slot passes a line"
+            seen.add("resumed")
+            continue
+        assert lease["state"] == "running" and lease["deliveries"] == 1
         places = before.keys[f"line:{line_of(lease)}"]
         assert all(x in pulled for x in places if places[x] < places[uid]), "pulled out of turn"
         for rival in _passed(rig, before, books, old, lease):

@@ -67,7 +67,7 @@ class Referee:
                 assert books.now >= worker["heard"] + PERIOD * SECOND, "declared dead too soon"
         self.seen |= {task["state"] for task in books.tasks.values()}
         self.seen |= {"regrouping" for task in books.tasks.values() if "regrouping" in task}
-        self.seen |= {"behind", "recovery", "outboxes"} & books.meta.keys()
+        self.seen |= {"behind", "recovery", "outboxes", "idle"} & books.meta.keys()
         self.seen |= {f"held {x}" for line in books.lines.values() for x in _holds_back(line)}
         self.seen |= {
             x for line in books.lines.values() for x in ("is_called", "varies") if x in line
@@ -217,5 +217,6 @@ def _releases(before, call):
     worker = before.workers.get(args.id, {}) if script == "deregister" else {}
     if worker and worker.get("epoch") == before.meta["epoch"]:
         told = [Release(uid="", token=int(token), outcome=x) for token, x in args.outcomes.items()]
-    by_token = {release.token: release for release in told}
+    put_off = [Release.decode(idler["release"]) for idler in before.meta.get("idle", ())]
+    by_token = {release.token: release for release in (*told, *put_off)}
     return {uid: by_token[x["token"]] for uid, x in before.leases.items() if x["token"] in by_token}

@@ -37,6 +37,7 @@ SMALL_STEPS = (
     ("scheduler/scheduler", "STEPS, OPEN, PAGE = 4, 4, 2"),
     ("scheduler/wait_sets", "LOOKAHEAD, SCAN = 2, 1"),
     ("scheduler/slots", "BACKLOG_A_CALL = 2"),
+    ("scheduler/idle", "STREAK, MOST = 1, 2"),
     ("hosts/search", "COMPARED, SCANNED = 1, 1"),
     ("upkeep/roster", "REAP_STEP = 2"),
     ("store/timers", "STEP = 2"),

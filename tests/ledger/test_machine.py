@@ -63,7 +63,9 @@ def test_no_order_of_calls_breaks_a_rule(ledger_server, edits):
 
 @pytest.mark.timeout(0 if "LEDGER_RUNS" in os.environ else 120)
 @BOTH_WAYS
-@pytest.mark.parametrize(("stream", "sight"), [("churn", "pull"), ("preempt", "preemption")])
+@pytest.mark.parametrize(
+    ("stream", "sight"), [("churn", "pull"), ("trickle", "resumed"), ("preempt", "preemption")]
+)
 def test_a_stream_of_one_kind_breaks_no_rule(ledger_server, edits, stream, sight):
     seen = set()
     for run in range(RUNS):

@@ -15,8 +15,9 @@ end
 
 records.overlay = overlay
 
-local function are(kind, record, field, ...)
-  return not field or type(record[field]) == kind and are(kind, record, ...)
+local function are(kind, record, a, b, c, d)
+  return type(record[a]) == kind and (not b or type(record[b]) == kind) and (not c or type(record[c]) == kind)
+    and (not d or type(record[d]) == kind)
 end
 
 local function are_amounts(amounts)
@@ -26,7 +27,7 @@ local function are_amounts(amounts)
   return true
 end
 
-local function is_shape(raw)
+local is_shape = memos.of(function(raw)
   local shape = store.constant(raw)
   for _, bundles in ipairs({ shape.bundles, shape.alternatives }) do
     for i = 1, #bundles do
@@ -34,7 +35,7 @@ local function is_shape(raw)
     end
   end
   return shape.bundles[1] ~= nil
-end
+end)
 
 -- Each may also raise an error.
 local rules = {}
