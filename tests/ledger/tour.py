@@ -49,6 +49,8 @@ def _finish(machine):
 def _one_by_one(machine):
     while machine.books.tasks:
         yield machine.end([(0, "success")], False)
+        if machine.books.meta.get("idle"):
+            yield machine.wait(0.05)
 
 
 def _gangs(machine):

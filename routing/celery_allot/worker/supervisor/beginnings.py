@@ -1,6 +1,6 @@
 """Notices when the body of a task with a rate or a budget begins, since it counts from then.
 
-A message would wake the consumer in the middle of each brief task, so the task only marks its entry.
+A message would wake the consumer in the middle of each brief task, so that only marks its entry.
 """
 
 import math
