@@ -151,6 +151,7 @@ class Books:
         self._each_line_with_keys_is_ranked()
         self._each_level_rises_with_its_leases()
         self._each_hold_back_has_its_line()
+        self._what_senders_hold_is_summed()
 
     def _each_unique_key_lists_only_its_calls(self):
         for key, uids in self.under("unique:").items():
@@ -359,3 +360,13 @@ class Books:
             wanted = {name: id for id, hold in holds.items() for name in hold.get(field, ())}
             assert {name: hold["line"] for name, hold in found.items()} == wanted
             assert all(x["order"] == self.lines[x["line"]]["order"] for x in found.values())
+
+    def _what_senders_hold_is_summed(self):
+        held = Counter()
+        for lease in (each for each in self.leases.values() if "is_sender" in each):
+            for label in dict(lease["needs"]).keys() - set(lease.get("borrowed", ())):
+                ids, amount = lease.get("devices", {}).get(label), lease["needs"][label]
+                held[f"cap:{label}"] += amount
+                held[f"{lease['host']}\n{label}"] += len(ids) * UNIT if ids else amount
+        found = {name: int(amount) for name, amount in self.keys.get("senders", {}).items()}
+        assert found == held, "what senders hold is miscounted"

@@ -133,8 +133,9 @@ class Oracle:
             assert all(n <= self.cap(x) for x, n in needs.items()), "holds back, and can never run"
             hosts = list(line["hold"]["hosts"])
             assert not hosts or self._emptied(hosts).could_run(line, ()), "holds back useless hosts"
-            is_short = any(self._cap_left(x, line["order"]) < n for x, n in needs.items())
-            is_short |= services.is_short(self.books, line["shape"], line["order"])
+            binds = services.binding(line["order"])
+            is_short = any(self._cap_left(x, binds) < n for x, n in needs.items())
+            is_short |= services.is_short(self.books, line["shape"], binds)
             assert not services.is_paused(self.books, needs), "holds back during a pause"
             assert is_short or "ready" not in line["hold"], "holds back a cap, and waits for a host"
             takes = services.starts_of(line["shape"]["bundles"])
@@ -150,9 +151,31 @@ class Oracle:
         other.books.keys = other.books.hosts = other.books.usage = {}
         return other
 
-    def _cap_left(self, label, order):
+    def _blocked_by_senders(self):
+        """The lines that cannot get what they hold back, while those who may be waiting stay."""
+        shapes = [unpack(task["shape"]) for task in self.books.tasks.values() if "shape" in task]
+        senders = {uid for x in shapes for uid in (x.get("parent"), x.get("within", {}).get("sub"))}
+        held = Counter()
+        for uid, lease in self.books.leases.items():
+            if lease.keys() & {"gang", "reservation"} or uid in senders:
+                for label in dict(lease["needs"]).keys() - set(lease.get("borrowed", ())):
+                    held[None, label] += lease["needs"][label]
+                    held[lease["host"], label] += lease["needs"][label]
+        wanted = [
+            (x["hold"]["line"], None, id[4:], self.cap(id[4:]) - x["hold"]["amount"])
+            for id, x in self.books.usage.items()
+            if "hold" in x and id.startswith("cap:")
+        ]
+        wanted += [
+            (x["hold"]["line"], host, label, self.quota(host, label)[0] - amount)
+            for host, x in self.books.hosts.items()
+            for label, amount in dict(x.get("hold", {}).get("needs", ())).items()
+        ]
+        return {line for line, at, label, spare in wanted if held[at, label] > max(spare, 0)}
+
+    def _cap_left(self, label, binds):
         hold = self.books.usage.get(f"cap:{label}", {}).get("hold")
-        kept = hold["amount"] if hold and hold["order"] < order else 0
+        kept = hold["amount"] if binds(hold) else 0
         return self.cap(label) - self.used[None][label] - kept
 
     def could_run(self, line, running_since):
@@ -167,7 +190,8 @@ class Oracle:
             found = (self.could_run(line | {"shape": each}, running_since) for each in options)
             return next(filter(None, found), None)
         passes = bool(lenders) or shape.get("parent") in running_since
-        order = -1 if passes else line["order"]
+        passed = self._blocked_by_senders() if passes or "is_awaited" in shape else ()
+        binds = services.binding(line["order"], passed)
         lent = {label for lender in lenders for label in lender["needs"]} - {"thread_slots"}
         parts, totals = [], Counter()
         for bundle in shape["bundles"]:
@@ -178,9 +202,9 @@ class Oracle:
                 (borrowed if lenders else own)["slots"] = UNIT
             totals.update(own)
             parts.append((bundle, own, borrowed))
-        if self.books.keys and services.stop(self.books, line, totals, order):
+        if self.books.keys and services.stop(self.books, line, totals, binds):
             return None
-        if any(self._cap_left(label, order) < amount for label, amount in totals.items()):
+        if any(self._cap_left(label, binds) < amount for label, amount in totals.items()):
             return None
         roams = not any(_is_host_bound(x) and x != "slots" for part in parts for x in part[2])
         places = [
@@ -193,7 +217,7 @@ class Oracle:
         for choice in itertools.product(*options):
             hosts = [host for host, _ in choice]
             spread = {"strict_spread": len(hosts), "strict_pack": 1}.get(shape.get("strategy"))
-            if spread in (None, len(set(hosts))) and self._fit(parts, choice, order, line):
+            if spread in (None, len(set(hosts))) and self._fit(parts, choice, binds, line):
                 return hosts
         return None
 
@@ -220,7 +244,7 @@ class Oracle:
             and any("name" not in bundle or self._knows(offer, bundle) for offer in here)
         )
 
-    def _fit(self, parts, choice, order, line):
+    def _fit(self, parts, choice, binds, line):
         asked = defaultdict(list)
         for (_, own, borrowed), (host, lender) in zip(parts, choice, strict=True):
             for label in filter(_is_host_bound, own):
@@ -228,18 +252,19 @@ class Oracle:
             for label, amount in borrowed.items():
                 asked[lender["uid"], label].append(amount)
         return all(
-            self._has_room(*where, amounts, self._held_back(*where, order, line))
+            self._has_room(*where, amounts, self._held_back(*where, binds, line))
             for where, amounts in asked.items()
         )
 
-    def _held_back(self, account, label, order, line):
+    def _held_back(self, account, label, binds, line):
         hold = self.books.hosts.get(account, {}).get("hold")
         if lender := self.books.leases.get(account):
             hold = lender.get("pool", {}).get("hold")
-            order = -1 if line["shape"]["within"].get("is_nested") else line["order"]
+            is_nested = line["shape"]["within"].get("is_nested")
+            binds = services.binding(-1 if is_nested else line["order"])
         elif hold and backfill.ends_in_time(self, account, line["shape"], hold):
             return []
-        parts = hold.get("parts", [hold["needs"]]) if hold and hold["order"] < order else []
+        parts = hold.get("parts", [hold["needs"]]) if binds(hold) else []
         return [part[label] for part in parts if label in part]
 
     def _has_room(self, account, label, amounts, kept):

@@ -204,12 +204,12 @@ class Rig(Simulator):
         self.client.run("note_server", NoteServer(run=self.client.server["run_id"]))
 
 
-def overtakers(rig, big, small, **fields):
-    """Keeps small tasks coming and ending in turn. Returns how many later ones beat `big`."""
+def overtakers(rig, big, small, spare=None, **fields):
+    """Keeps small tasks coming, and all but `spare` ending. Returns how many beat `big`."""
     later = []
     for _ in range(40):
         later += [rig.send(needs, **fields) for needs in small]
         if big in (running := rig.running()):
             return len(set(later) & set(rig.started))
-        rig.end(min(running, key=rig.started.index))
+        rig.end(min(running.keys() - {spare}, key=rig.started.index))
     raise AssertionError("it starved")

@@ -54,10 +54,15 @@ def prepaid(books, shape):
     return paid
 
 
-def is_short(books, shape, order):
+def binding(order, passed=()):
+    """Tells whether a hold-back binds a line of this order, which passes those of some lines."""
+    return lambda hold: hold and hold["order"] < order and hold["line"] not in passed
+
+
+def is_short(books, shape, binds):
     for window, amount in (starts_of(shape["bundles"]) - prepaid(books, shape)).items():
         hold = books.usage.get(window, {}).get("hold")
-        kept = hold["amount"] if hold and hold["order"] < order else 0
+        kept = hold["amount"] if binds(hold) else 0
         if used(books, window) + kept + amount > limit(books, window)[0]:
             return True
     return False
@@ -84,13 +89,13 @@ def _stands_in(task):
     return set(task.get("ordered", ()))
 
 
-def stop(books, line, own, order):
+def stop(books, line, own, binds):
     """Whether these limits keep the line's head waiting. `own` is what it does not borrow."""
     bundles = line["shape"]["bundles"]
     named = {label for bundle in bundles for label in bundle["needs"]}
     return (
         is_paused(books, named)
-        or is_short(books, line["shape"], order)
+        or is_short(books, line["shape"], binds)
         or bool(ahead(books, own, line["seq"]))
     )
 

@@ -21,6 +21,7 @@ open               * hash    line to which entries can be appended -> how they a
 ranks:<...>        * zset    keys by their use, and their lines: see lua/scheduler/ranking.lua
 use:<account>        string  what a key has used of a resource; expires once it is idle
 holding            * hash    the lines that hold back
+senders            * hash    what leases hold that may be waiting: see lua/scheduler/senders.lua
 borrowers:<uid>    * set     the lines that would draw on this lender
 wait_set:<name>    * zset    blocked line -> order
 sizes:<name>       * zset    blocked line -> amount of the wait set's sizing label

@@ -60,7 +60,7 @@ class Replay:
         own = header.alone(header.read(envelope.headers, record.id))
         envelope.headers.update({"retries": 0, "eta": None, "expires": None, HEADER: own})
         envelope.properties.pop("expiration", None)
-        shape.within = shape.parent = None
+        shape.within, shape.parent, shape.is_awaited = None, None, False
         task = Submission(uid=new_uid(), id=record.id, name=record.name, shape=shape.packed())
         task.sizes, task.shadow, task.replays = record.sizes, record.shadow, record.uid
         task.line = shapes.varied_line(shape) if record.line else None

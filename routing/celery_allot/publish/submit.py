@@ -103,7 +103,7 @@ def prepare(
     level = shaping.priority_level(ctx, envelope.properties.get("priority"))
     time_limit = shaping.time_limit_of(headers)
     known_limit = time_limit or (0 if headers.get("task") in MAPS else None)
-    shape, packed, over, ordered, line = shaping.shape_of(
+    shape, packed, over, ordered, line, senders = shaping.shape_of(
         ctx, name, request, header, queue, level, known_limit
     )
     message = envelope.seal()
@@ -115,6 +115,9 @@ def prepare(
     task = Submission(uid=uid or new_uid(), id=str(headers["id"]), name=name, shape=packed)
     task.sizes, task.after, task.keep_place = shape.sizes, after, keep_place
     task.keep, task.handover, task.ordered, task.line = keep, handover, ordered, line
+    # The ledger has to hear of them only once.
+    if senders and senders != ctx.cache.get(("senders",)):
+        task.senders = senders
     duplicates.describe(ctx, task, envelope, unique, shape.within)
     if request.debounce and task.unique:
         task.debounce, task.debounce_max = (round(x * SECOND) for x in request.debounce)
@@ -179,13 +182,16 @@ def _park(
 ) -> Verdict:
     is_new = not (tasks[0].handover or current.running.attempt or upstream.worker_task())
     try:
-        return _with_room(ctx, lambda: ctx.ledger.submit(tasks, messages, is_new, is_refusable))
+        verdict = _with_room(ctx, lambda: ctx.ledger.submit(tasks, messages, is_new, is_refusable))
     except LedgerNotReady:
         # The broker would not keep an order.
         if tasks[0].handover or tasks[0].after or any(task.ordered for task in tasks):
             raise
-    detour.publish(ctx, tasks, messages)
-    return Verdict()
+        detour.publish(ctx, tasks, messages)
+        return Verdict()
+    if tasks[0].senders:
+        ctx.cache["senders",] = tasks[0].senders
+    return verdict
 
 
 def _with_room(ctx: AppContext, park: Callable[[], Verdict]) -> Verdict:

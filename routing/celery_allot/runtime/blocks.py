@@ -28,6 +28,11 @@ def ids() -> list[str]:
     return [each.id for each in _live()[:_DEEPEST]]
 
 
+def holding(is_wanted: Callable[[str], bool]) -> list[str]:
+    """The ids of those that hold such a label."""
+    return [each.id for each in _open.get()[:_DEEPEST] if any(map(is_wanted, each.holds()))]
+
+
 def held_up() -> Counter[str]:
     """What cannot be given back while this code waits. A coroutine that a block starts runs on."""
     return sum((Counter(x.holds()) for x in _live() if x.owner == _owner()), Counter())

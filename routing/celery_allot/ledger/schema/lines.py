@@ -103,8 +103,8 @@ class LimitHold(Record, kw_only=True):
     line: str
     order: int
     amount: int
-    is_timed: bool = False
-    """Its line is short only of rates and budgets."""
+    yields: bool = False
+    """See lua/scheduler/senders.lua."""
 
 
 class Usage(Record, kw_only=True):

@@ -70,6 +70,8 @@ class Shape(Record, kw_only=True):
     """The submission whose lease sent this."""
     around: list[str] = []
     """Of `acquire` or `reserve`: the blocks of those that it is in."""
+    is_awaited: bool = False
+    """A lease has sent it that is not named here, so that it shares a line with others' calls."""
     within: Within | None = None
 
     @property

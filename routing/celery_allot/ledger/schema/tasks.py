@@ -168,6 +168,8 @@ class RoomHold(Record, kw_only=True):
     """Of which that is the sum, if several have fractions."""
     room: int | None = None
     """When time limits make that much free on a host, if nothing has ended there since."""
+    yields: bool = False
+    """See lua/scheduler/senders.lua."""
 
 
 class Pool(Account, kw_only=True):
@@ -318,6 +320,8 @@ class Task(Record, kw_only=True):
     stop: Ending | None = None
     notice: Notice | None = None
     activity: Activity | None = None
+    is_sender: bool = False
+    """Its holder may be waiting for a request."""
     is_preemptible: bool = False
     tenure: int | None = None
     """Since when its process has gone on with its affinity key, out of turn."""

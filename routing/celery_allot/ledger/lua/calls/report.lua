@@ -32,7 +32,8 @@ local refused = {}
 for _, entry in ipairs(args.finished or NONE) do recovery.replay(entry.uid, entry.token, entry.outcome) end
 for i = 2, #argv, 2 do
   local task = records.decode('', '', argv[i])
-  if not recovery.restore(task, argv[i + 1]) then refused[#refused + 1] = task.token end
+  -- What it has sent may be among the lost writes.
+  if recovery.restore(task, argv[i + 1]) then senders.mark(task.uid) else refused[#refused + 1] = task.token end
 end
 
 if args.tokens then

@@ -11,8 +11,7 @@ local function everything() return true end
 local EVERY = setmetatable({}, { __index = everything })
 
 function placement.binding_hold(host, plan, order)
-  local hold = not plan.is_exempt and host.hold
-  return hold and hold.order < order and not backfill.admits(host, plan) and hold
+  return usage.binds(host.hold, order, plan.is_exempt) and not backfill.admits(host, plan) and host.hold
 end
 
 local function host_account(host, plan, order, mode)

@@ -1,8 +1,8 @@
 -- What the scheduler keeps for each limit that is measured out, by its id:
 --   used, leases   for a kind that keeps its count here
 --   last           the order of its latest grant
---   hold           its one hold-back: { line, order, amount, is_timed }
--- A `need` is what a request takes of one limit: { id, kind, label, value, whole, amount, is_hostless }.
+--   hold           its one hold-back: { line, order, amount, yields }
+-- A `need` is what a request takes of one limit: { id, kind, label, value, whole, amount }.
 
 local get, put, drop = store.table('usage', { is_counted = true })
 
@@ -30,13 +30,16 @@ function usage.may_hold(hold, order)
   return not hold or hold.order >= order
 end
 
--- What a line may take of a limit now. A hold-back binds only later lines. One that waits for nothing but
--- time cannot be waiting for a lease, so it also binds an `acquire` that is exempt from the others.
+-- A hold-back binds only later lines. One that is exempt passes it while it yields: see scheduler/senders.lua.
+function usage.binds(hold, order, is_exempt)
+  return hold and hold.order < order and not (is_exempt and hold.yields)
+end
+
+-- What a line may take of a limit now.
 function usage.free(need, order, is_exempt, is_exact)
-  local hold = (not is_exempt or need.is_hostless) and usage.hold(need.id)
-  if hold and is_exempt and not hold.is_timed then hold = nil end
+  local hold = usage.hold(need.id)
   return need.whole - need.kind.used(need.label, need.value, is_exact)
-    - (hold and hold.order < order and hold.amount or 0)
+    - (usage.binds(hold, order, is_exempt) and hold.amount or 0)
 end
 
 -- Some of a limit has come free.

@@ -8,6 +8,7 @@
 local function plan_for(shape, bundle)
   return plans.make({
     kind = 'task', bundles = { bundle }, within = shape.within, parent = shape.parent, priority = shape.priority,
+    is_awaited = shape.is_awaited,
   })
 end
 

@@ -99,7 +99,8 @@ local function honour(leader, other, is_filed)
   local shape = leader.shape ~= other.shape and unpack_one(leader.shape)
   local others = shape and unpack_one(other.shape)
   local is_higher = shape and (others.priority or 0) < (shape.priority or 0)
-  local adopts = shape and tasks.running_parent(others) and not (tasks.running_parent(shape) or shape.within)
+  local parent = shape and not tasks.running_parent(shape) and tasks.running_parent(others)
+  local adopts = (parent or shape and others.is_awaited and not shape.is_awaited) and not shape.within
   local is_sooner = not (leader.debounce and is_filed) and start_of(other) < start_of(leader)
   local takes_place = start_of(other) == now and (is_sooner or (other.seq or leader.seq) < leader.seq)
     and not (leader.ordered or other.ordered)
@@ -108,7 +109,8 @@ local function honour(leader, other, is_filed)
   if is_sooner then leader.eta, terms.eta = other.eta, asked.eta or '' end
   if takes_place then leader.seq, other.seq = other.seq or tasks.next_seq(), leader.seq end
   if is_higher then shape.priority, terms.priority = others.priority or 0, asked.priority or 0 end
-  if adopts then shape.parent = others.parent end
+  if adopts and parent then shape.parent = parent.uid end
+  if adopts and others.is_awaited then shape.is_awaited = true end
   if is_higher or adopts then leader.shape, leader.line, leader.grain = pack(shape), nil, nil end
   if leader.expires and (other.expires or math.huge) > leader.expires then
     leader.expires, terms.expires = other.expires, asked.expires or ''

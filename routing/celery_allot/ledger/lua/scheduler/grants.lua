@@ -159,6 +159,7 @@ function grants.examine(line, host, is_woken)
   end
   if line.victims then
     preemption.examine(line)
+    if line.hold then senders.review(line) end
     return 'moved'
   end
   local order = line.order
@@ -167,9 +168,11 @@ function grants.examine(line, host, is_woken)
     if line.order ~= order or not line.wait_set then
       preemption.look_soon(line)
     elseif preemption.review(line) then
+      if line.hold then senders.review(line) end
       return 'moved'
     end
   end
   if line.hold and line.hold.hosts[1] then backfill.review(line) end
+  if line.hold then senders.review(line) end
   return line.order ~= order and 'moved' or result
 end

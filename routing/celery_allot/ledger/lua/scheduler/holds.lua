@@ -86,19 +86,11 @@ end
 -- For a line that is overtaken at its limits, and would fit on `targets` now.
 function holds.take_limits(line, plan, targets)
   if shares.give_way(line, plan, targets[1].host) then return end
-  local is_timed = true
   for _, need in ipairs(plan.needs) do
-    if not need.kind.period and is_short(line, plan, need) then is_timed = nil end
-  end
-  for _, need in ipairs(plan.needs) do
-    local held, hold = usage.hold(need.id), { line = line.id, order = line.order, amount = need.amount }
-    hold.is_timed = is_timed
-    if held and held.line == line.id then
-      if held.is_timed and not is_timed then wakes.limit(need.kind.name, need.label) end
-      if held.is_timed ~= is_timed then usage.set(need.id, 'hold', hold) end
-    elseif is_short(line, plan, need) then
+    local held = usage.hold(need.id)
+    if not (held and held.line == line.id) and is_short(line, plan, need) then
       if held then holds.cancel(held.line) end
-      usage.set(need.id, 'hold', hold)
+      usage.set(need.id, 'hold', { line = line.id, order = line.order, amount = need.amount })
       table.insert(begin(line).limits, need.id)
     end
   end

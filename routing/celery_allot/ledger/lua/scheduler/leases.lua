@@ -3,6 +3,7 @@
 --   lasts              how long its hard time limit lets it
 --   spends             the id of each limit that a start spends -> how much
 --   lender, borrowed   the lease that it draws on, and for which labels; with `order`, its line's
+--   is_sender          see senders.lua; it stays for further attempts
 --   pool, children     what it has lent, and to whom
 -- Every label of `needs` that is not borrowed is charged to the host and to the cluster.
 
@@ -48,6 +49,7 @@ local function book(task, sign, order)
         host.last[label] = host.used[label] and (order or host.last[label])
       end
       limits.tell('book', label, sign * amount, order)
+      if task.is_sender then senders.book(task, label, sign) end
     end
   end
   hosts.save(host)
@@ -118,6 +120,7 @@ function leases.open(task, part, target, order)
     end
   end
   task.fence, host.turn = leases.is_fenced(task), order
+  if task.gang or task.reservation or task.owner then task.is_sender = true end
   leases.spend(task, 'take')
   limits.tell('open', task)
   if bundle.name then

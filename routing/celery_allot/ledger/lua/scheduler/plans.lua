@@ -6,7 +6,7 @@
 --   undeclared  a label that no worker declares
 --   prepaid     what its reservation has paid of `needs`, and is left out of them
 --   lenders     the leases that it draws on, if any
---   is_exempt   from hold-backs
+--   is_exempt   from hold-backs that yield, since its sender may be waiting for it
 --   is_hostless see permits.lua
 
 local ANY = { 'any' }
@@ -47,7 +47,7 @@ local function add_limits(plan, seen, label, amount, is_borrowed, sum)
     local value, id = spec[kind.setting], kind.name .. ':' .. label
     if value and not seen[id] and not (is_borrowed and kind.book) then
       seen[id] = { id = id, kind = kind, label = label, value = value, is_borrowed = is_borrowed, amount = 0 }
-      seen[id].whole, seen[id].is_hostless = kind.whole and kind.whole(value), plan.is_hostless
+      seen[id].whole = kind.whole and kind.whole(value)
       table.insert(kind.whole and plan.needs or plan.gates, seen[id])
       plan.is_per_call = plan.is_per_call or kind.is_per_call
     end
@@ -65,7 +65,7 @@ local function is_awaited(shape)
   for _, uid in ipairs(shape.around or NONE) do
     if (tasks.get(uid) or NONE).state == 'held' then return true end
   end
-  return tasks.running_parent(shape) ~= nil
+  return shape.is_awaited or tasks.running_parent(shape) ~= nil
 end
 
 function plans.make(shape)

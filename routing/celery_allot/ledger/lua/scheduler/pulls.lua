@@ -26,7 +26,7 @@ local spent_by = memos.of(function(shape)
 end)
 
 local function starts_left(spent, most)
-  for i = 1, #spent do most = math.min(most, math.floor(usage.free(spent[i], 0, true) / spent[i].amount)) end
+  for i = 1, #spent do most = math.min(most, math.floor(usage.free(spent[i], -math.huge) / spent[i].amount)) end
   return most
 end
 

@@ -16,6 +16,7 @@ function reservations.open(given)
   else
     timers.set('reservation', given.uid, now + given.period)
   end
+  senders.note(unpack_one(given.shape))
   tasks.create(reservation)
   call('SADD', prefix .. 'groups', given.uid)
   waiting.add(reservation)

@@ -27,7 +27,7 @@ function slots.consider(task, line, plan, host)
   if not plan.simple or plan.is_per_call or plan.number or line.varies or host.hold or is_lone
     or task.is_preemptible or task.affinity or task.expires or task.unique or task.party or task.keep
     or task.run or bundle.batch or task.handover or task.time_limit and task.time_limit ~= bundle.time_limit
-    or (task.lasts or bundle.grace) and host.workers[task.worker].ends then
+    or task.is_sender or (task.lasts or bundle.grace) and host.workers[task.worker].ends then
     return
   end
   for _, need in ipairs(plan.needs) do
@@ -47,7 +47,7 @@ end
 function slots.claim(task)
   task.state, task.claimed, task.deliveries = 'running', now, (task.deliveries or 0) + 1
   tasks.save(task)
-  if task.slot and not (task.party or task.stop or task.notice or task.is_superseded) then
+  if task.slot and not (task.party or task.stop or task.notice or task.is_superseded or task.is_sender) then
     local first, calls = struct.unpack('>' .. SLOT, task.slot)
     local slot = { line = task.slot_line, first = first, calls = calls, raw = '', token = task.token }
     slot.lease = LINE .. slot.line .. pack({

@@ -1,10 +1,14 @@
 -- Makes the record of a new call, and files it.
 
+local function shape_of(given)
+  return given.line and unpack_one(given.shape) or store.constant(given.shape)
+end
+
 function submissions.refusal(given, is_refusable)
   local refused = given.over and labels.refusal(given.over)
     or given.within and reservations.refusal(unpack_one(given.within))
   if refused or not is_refusable or given.after or given.continues then return refused end
-  local shape = given.line and unpack_one(given.shape) or store.constant(given.shape)
+  local shape = shape_of(given)
   for _, gate in ipairs((given.line and plans.make(shape) or plans.of(shape)).gates) do
     refused = refused or gate.kind.refuses and gate.kind.refuses(gate.label, gate.value)
   end
@@ -31,6 +35,7 @@ function submissions.add(given, is_refusable)
     run = given.run, lane = given.lane,
   }
   local before = given.after and tasks.get(given.after)
+  senders.note(shape_of(given), given.senders)
   duplicates.describe(task, given, before)
   local is_first = not (given.gang and given.gang.rank > 0 or task.debounce and duplicates.has_rival(task))
   local refused = submissions.refusal(given, is_refusable and is_first)

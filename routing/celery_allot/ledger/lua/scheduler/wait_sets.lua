@@ -7,7 +7,7 @@
 --   either:<digest>                 for tasks with a list of requests
 --   preempting:<line>  warm:<key>   for a line that waits for its victims; for a process with its set-up
 --   batch:<line>                    for a line that waits for more calls
--- Lines that are exempt from hold-backs wait apart, in exempt:<kind>:<label>, host_exempt: and group_exempt:.
+-- Lines that may pass hold-backs wait apart, in exempt:<kind>:<label>, host_exempt: and group_exempt:.
 --
 -- What makes this cheap: no host fits a line in a host wait set, unless a wake for it is pending.
 

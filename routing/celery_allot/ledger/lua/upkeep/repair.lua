@@ -15,7 +15,7 @@ local TYPES = {
 -- The last line is of format 2.
 local DERIVED = [[ ties groups lines line open borrowers wait_set sizes index wakes usage names free capacity profiles
   knows queue held unreported outbox outboxes waiting waiting_keys unique holding declared party parties ranks
-  preemptible affinity
+  preemptible affinity senders
   turns windows shares ]]
 local DERIVED_META = {
   'borrowing', 'behind', 'midway', 'workers', 'due', 'revokes', 'outbox', 'outboxes', 'recovery',
