@@ -228,6 +228,19 @@ def split(log, what):
     return embed.delay([log, what]).id
 
 
+@task(name="await_embed", resources={"db": 1})
+def await_embed(log):
+    jot(log)
+    while not os.path.exists(f"{log}.open"):
+        time.sleep(0.01)
+    return [embed.delay([log, x]).get(timeout=20, disable_sync_subtasks=False) for x in "abc"]
+
+
+@task(name="query", resources={"db": 1})
+def query(value):
+    return value
+
+
 @task(name="borrow")
 async def borrow(url, name):
     async with allot.acquire({f"api:{name}": 1}):

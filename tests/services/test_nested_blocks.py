@@ -1,4 +1,4 @@
-"""A block of `acquire` or `reserve` inside another never waits for what waits for that one."""
+"""What a block or a task waits for never waits for what waits for that block or task."""
 
 import asyncio
 import itertools
@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from celery_allot import Throttled, Unschedulable, reserve
-from tests.services.saas import allot, locked
+from tests.services.saas import allot, await_embed, locked, query
+from tests.support.gates import jotted
 
 CLUSTER = {"hosts": {"a": {}}}
 
@@ -47,12 +48,34 @@ def test_a_reservation_that_reopens_a_throttled_label_lets_its_tasks_through(clu
         assert locked.apply_async([7], resources={llm: 1}).get(timeout=30) == 7
 
 
+def take_all():
+    with allot.acquire({"db": 2}, timeout=60) as lease:
+        return lease.token
+
+
+def test_a_call_sent_in_a_block_passes_one_that_waits_for_both(cluster):
+    with ThreadPoolExecutor() as pool:
+        with allot.acquire({"db": 1}):
+            big = pool.submit(take_all)
+            cluster.wait_until(lambda: allot.label("db").waiting)
+            assert [query.delay(n).get(timeout=20) for n in range(3)] == [0, 1, 2]
+        assert big.result()
+
+
+def test_a_batched_call_of_a_task_passes_one_that_waits_for_both(cluster, log):
+    parent = await_embed.delay(str(log))
+    cluster.wait_until(lambda: jotted(log))
+    with ThreadPoolExecutor() as pool:
+        big = pool.submit(take_all)
+        cluster.wait_until(lambda: allot.label("db").waiting)
+        log.with_suffix(".open").touch()
+
+        assert parent.get(timeout=30) == ["A", "B", "C"]
+        assert big.result()
+
+
 @NESTED
 def test_a_block_inside_another_passes_one_that_waits_for_both(cluster, outer, inner):
-    def take_all():
-        with allot.acquire({"db": 2}, timeout=30) as lease:
-            return lease.token
-
     with ThreadPoolExecutor() as pool:
         with block(outer, {"db": 1}):
             big = pool.submit(take_all)
