@@ -304,7 +304,6 @@ class Task(Record, kw_only=True):
     rises: dict[str, list[Rise]] = {}
     use: Use | None = None
     slot: Packed | None = None
-    slot_line: str | None = None
     """See lua/scheduler/slots.lua."""
     released: dict[str, bool] = {}
     """The labels that its task is done with. One that must be kept is still in `needs`."""

@@ -205,8 +205,7 @@ function leases.close(task, began, report)
   if task.lender and tasks.get(task.lender).released then amendments.give_back(tasks.get(task.lender)) end
   longest = math.max(longest, now - task.granted)
   task.needs, task.devices, task.lender, task.borrowed, task.pool, task.children = nil, nil, nil, nil, nil, nil
-  task.fence, task.worker, task.lasts, task.order, task.given_back = nil, nil, nil, nil, nil
-  task.slot, task.slot_line = nil, nil
+  task.fence, task.worker, task.lasts, task.order, task.given_back, task.slot = nil, nil, nil, nil, nil, nil
   task.spends, task.rises, task.released, task.notice, task.is_preemptible, task.tenure = nil, nil, nil, nil, nil, nil
   for uid in pairs(task.reservations or NONE) do reservations.close(tasks.get(uid)) end
   task.reservations = nil

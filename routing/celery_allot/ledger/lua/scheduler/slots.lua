@@ -5,7 +5,7 @@
 -- to the scheduler once it is recalled (wakes.recall), or if its call's record was changed.
 --
 -- The record of a running call ends with a layer of fixed size, which has its token and `slot`:
---   the slot's first token, how many calls it has run, and where the layer with its line and lease is.
+--   the slot's first token, how many calls it has run, and where the layer with its lease is.
 -- What that says is also noted in Lua, as { raw, token, line, first, calls, lease }.
 
 local QUANTUM, MOST_CALLS, BACKLOG_A_CALL = SECOND / 20, 32, 16
@@ -16,7 +16,6 @@ local KEYED_SECONDS = SECOND
 local SLOT = 'I8I4I4I4'
 local LAYER, START = '>c8I8c6' .. SLOT, '\130\165token\207'
 local LAYER_BYTES, SLOT_BYTES = struct.size(LAYER), struct.size('>' .. SLOT)
-local LINE, LINE_BYTES = '\129\169slot_line\180', 20
 
 -- For a new lease. It can be a slot if it is all that its task has to do with the ledger.
 function slots.consider(task, line, plan, host)
@@ -33,7 +32,7 @@ function slots.consider(task, line, plan, host)
   for _, need in ipairs(plan.needs) do
     if usage.hold(need.id) then return end
   end
-  task.slot, task.slot_line = struct.pack('>' .. SLOT, task.token, 1, 0, 0), line.id
+  task.slot = struct.pack('>' .. SLOT, task.token, 1, 0, 0)
 end
 
 -- Makes the record of the slot's call, of which `before` and `after` are the other layers.
@@ -49,8 +48,8 @@ function slots.claim(task)
   tasks.save(task)
   if task.slot and not (task.party or task.stop or task.notice or task.is_superseded or task.is_sender) then
     local first, calls = struct.unpack('>' .. SLOT, task.slot)
-    local slot = { line = task.slot_line, first = first, calls = calls, raw = '', token = task.token }
-    slot.lease = LINE .. slot.line .. pack({
+    local slot = { line = lines.id_of(task), first = first, calls = calls, raw = '', token = task.token }
+    slot.lease = pack({
       host = task.host, worker = task.worker, needs = task.needs, devices = task.devices, fence = task.fence,
       lasts = task.lasts, spends = task.spends, use = task.use,
     })
@@ -65,11 +64,12 @@ local function read(uid)
   local raw = call('HGET', named.tasks, uid)
   if not raw or #raw <= LAYER_BYTES then return nil end
   local start, token, _, first, calls, from, to = struct.unpack(LAYER, raw, #raw - LAYER_BYTES + 1)
-  if start ~= START or string.sub(raw, from, from + #LINE - 1) ~= LINE then return nil end
+  local task = start == START and records.decode('tasks', uid, raw)
+  -- One that has changed is a single map again.
+  if not task or cmsgpack.unpack_one(raw) < 0 then return nil end
   store.remember(2 * #raw)
   return {
-    raw = raw, token = token, first = first, calls = calls, lease = string.sub(raw, from, to),
-    line = string.sub(raw, from + #LINE, from + #LINE + LINE_BYTES - 1),
+    raw = raw, token = token, first = first, calls = calls, lease = string.sub(raw, from, to), line = lines.id_of(task),
   }
 end
 
@@ -88,7 +88,7 @@ end
 
 -- Its line may have the order of this call, which may go to another line with it.
 function slots.close(task)
-  local line = lines.get(task.slot_line)
+  local line = lines.get(lines.id_of(task))
   if line then waiting.catch_up(line) end
 end
 

@@ -107,7 +107,7 @@ function recovery.restore(task, message)
     limits.tell('forget', current)
     parties.disband(current)
   end
-  task.party, task.slot, task.slot_line, task.use, task.notice = nil, nil, nil, nil, nil
+  task.party, task.slot, task.use, task.notice = nil, nil, nil, nil
   meta.token = math.max(meta.token, task.token)
   -- Its place and its lender belong to a state that is gone. But an ordered task has had its turn, so it
   -- comes before all that the ledger knows, at a place below 0.

@@ -200,7 +200,7 @@ local function file(task, uid)
   duplicates.list(task)
   parties.rebuild(task)
   if task.needs or task.use then
-    task.pool, task.children, task.slot, task.slot_line, task.use = nil, nil, nil, nil, nil
+    task.pool, task.children, task.slot, task.use = nil, nil, nil, nil
     -- Its line gives that notice again.
     if task.notice then task.notice = notices.without_line(task.notice) end
     tasks.save(task)
