@@ -2,6 +2,7 @@
 
 import pytest
 
+from celery_allot.ledger.repair import audit
 from celery_allot.ledger.schema.requests import Within
 from tests.ledger.rig import overtakers
 
@@ -86,7 +87,7 @@ def test_a_call_in_a_shared_line_passes_for_a_sender_that_its_shape_does_not_nam
     hold_back(rig, label)
     stranger = rig.send({label: 1})
 
-    child = rig.send({label: 1}, is_awaited=True, senders=[parent])
+    child = rig.send({label: 1}, is_awaited=True, sender=parent)
 
     assert rig.running().keys() == {parent, child} and stranger not in rig.started
 
@@ -123,8 +124,21 @@ def test_a_sender_is_still_known_after_redis_has_lost_writes(rig, label):
     parent = rig.send({label: 1})
     hold_back(rig, label)
     saved = rig.save()
-    rig.send({label: 1}, is_awaited=True, senders=[parent])
+    rig.send({label: 1}, is_awaited=True, sender=parent)
     rig.restart(saved)
     rig.wait(2)
 
     assert rig.send({label: 1}, is_awaited=True) in rig.running()
+
+
+def test_the_audit_notices_that_their_sums_are_lost(rig):
+    rig.join("a", cpu=4)
+    parent = rig.send({"cpu": 1})
+    rig.end(rig.send({"db": 1}, parent=parent))
+    assert not list(audit(rig.client))
+
+    rig.redis.delete(rig.client.keys("senders"))
+
+    assert "is not counted among the senders" in next(audit(rig.client))
+    rig.end(parent)
+    assert "senders" not in rig.books().keys

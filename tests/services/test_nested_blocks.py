@@ -58,7 +58,8 @@ def test_a_call_sent_in_a_block_passes_one_that_waits_for_both(cluster):
         with allot.acquire({"db": 1}):
             big = pool.submit(take_all)
             cluster.wait_until(lambda: allot.label("db").waiting)
-            assert [query.delay(n).get(timeout=20) for n in range(3)] == [0, 1, 2]
+            assert query.delay(1).get(timeout=20) == 1
+            assert (query.s(2) | query.s()).delay().get(timeout=20) == 2
         assert big.result()
 
 

@@ -33,8 +33,9 @@ class Ask(NamedTuple):
     packed: Packed
     line: str | None
     over: dict[str, Over]
-    caps: list[str]
+    fenced: list[str]
     """Its labels for which a task would be fenced."""
+    has_cap: bool
 
 
 def ask_for(ctx: AppContext, resources: object, attempt: Attempt | None) -> Ask:
@@ -60,9 +61,9 @@ def _work_out(ctx: AppContext, resources: object, attempt: Attempt | None) -> As
     bundle = shapes.bundle(request.needs, request.sizes, on_host=NOWHERE)
     shape = Shape(kind="reservation", bundles=[bundle], priority=priority_level(ctx, None))
     shape.parent = attempt.uid if attempt else None
-    caps = [name for name, label in labels.items() if label.total is not None and label.fence]
-    over = refusals.over_caps(ctx, shape)
-    return Ask(request, shape, shape.packed(), shapes.varied_line(shape), over, caps)
+    caps = [name for name, label in labels.items() if label.total is not None]
+    over, fenced = refusals.over_caps(ctx, shape), [name for name in caps if labels[name].fence]
+    return Ask(request, shape, shape.packed(), shapes.varied_line(shape), over, fenced, bool(caps))
 
 
 def inside(ask: Ask, around: list[str]) -> Ask:

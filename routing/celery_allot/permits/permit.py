@@ -73,14 +73,14 @@ class Permit(Lease):
         except BaseException:
             self._end("unstarted")
             raise
-        blocks.enter(self.id, self._holds)
-        if self._ask.caps:
+        blocks.enter(self.id, self._holds, self._ask.has_cap)
+        if self._ask.fenced:
             self._block = block = Block().open()
             self._interrupt = lambda: block.interrupt(self._error())
         return self
 
     def __exit__(self, kind: object, raised: BaseException | None, *_: object) -> None:
-        if self._holder and self._ask.caps:
+        if self._holder and self._ask.fenced:
             self._block.close()
         error = self._error()
         self._end(*self._outcome(raised))
@@ -104,7 +104,7 @@ class Permit(Lease):
         except BaseException:
             self._in_a_thread(self._end, "unstarted")
             raise
-        blocks.enter(self.id, self._holds)
+        blocks.enter(self.id, self._holds, self._ask.has_cap)
         self._task = asyncio.current_task()
         self._interrupt = _from_a_thread(loop, self._cancel)
         return self
@@ -201,7 +201,7 @@ class Permit(Lease):
             raise asking.busy(self._ctx, self._ask, self._timeout or 0)
 
     def _error(self) -> LeaseLost | None:
-        caps = [label for label in self._ask.caps if label in self._needs]
+        caps = [label for label in self._ask.fenced if label in self._needs]
         if not (caps and self._loss):
             return None
         return LeaseLost(

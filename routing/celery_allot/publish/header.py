@@ -4,7 +4,7 @@ options   the call's own resources, one_per_host, on_host and memory_up_to
 pinned    on_host is an exact host, and the task fails if that host is gone
 within    the reservation or the lease that it draws on; a reservation's `owner` is its maker
 passes    on an ordinary task: the `within` that the rest of its canvas gets
-parent    the lease that may be waiting for it, and so lets it pass a hold-back
+parent    the lease that may be waiting for it: a task's, or that of a block of `acquire`
 then      the later steps of its canvas that will be tied to its host
 gang      id, rank, size and strategy
 copy_for  the host whose worker received this copy of a broadcast
@@ -28,7 +28,7 @@ from celery_allot.model.functions import refuse_on_a_call
 from celery_allot.model.request import OPTION_NAMES, SAME_HOST, with_labels
 from celery_allot.model.wording import show
 from celery_allot.publish import upstream
-from celery_allot.runtime import current
+from celery_allot.runtime import blocks, current
 from celery_allot.runtime.current import HEADER
 from celery_allot.runtime.lease import Lender
 
@@ -126,7 +126,8 @@ def _parent_of(task_id: str) -> str | None:
         waits = attempt.in_body and attempt.task_id != task_id
         return attempt.uid if waits else attempt.header.get("parent")
     task = upstream.worker_task()
-    return read(task.request.headers, task.request.id).get("parent") if task else None
+    inherited = read(task.request.headers, task.request.id).get("parent") if task else None
+    return inherited or blocks.with_a_cap()
 
 
 def pin_to_sender(header: Header, name: str) -> str:

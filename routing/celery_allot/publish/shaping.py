@@ -24,7 +24,7 @@ from celery_allot.model.wording import show
 from celery_allot.publish import followers, refusals, upstream
 from celery_allot.publish.declared import definition_of
 from celery_allot.publish.header import Header
-from celery_allot.runtime import blocks, current
+from celery_allot.runtime import current
 from celery_allot.runtime.app import AppContext
 
 _REDIS_PRIORITY_STEPS = (0, 3, 6, 9)
@@ -39,8 +39,8 @@ class Shaped(NamedTuple):
     over: dict[str, Over]
     ordered: dict[str, bool]
     line: str | None
-    senders: list[str]
-    """The leases that may wait for the call, and that its shape does not name."""
+    sender: str | None
+    """Its parent, if its shape does not name that."""
 
 
 def shape_of(
@@ -52,8 +52,7 @@ def shape_of(
     level: int,
     time_limit: int | None,
 ) -> Shaped:
-    around = blocks.holding(lambda label: ctx.settings.label(label).total is not None)
-    wanted = (request, queue, level, time_limit, bool(around), *map(header.get, _IN_A_SHAPE))
+    wanted = (request, queue, level, time_limit, *map(header.get, _IN_A_SHAPE))
     last: tuple[object, Shaped] | None = ctx.cache.get(("shape", name))
     if last is None or last[0] != wanted:
         limit = time_limit and _rounded_up(ctx, name, time_limit)
@@ -65,13 +64,13 @@ def shape_of(
         # Only calls of one line share a batch. But a call must not preempt its own sender.
         joins_others = request.batching and not _sender_is_preemptible()
         shape.parent = None if shape.within or joins_others else parent
-        unnamed = [parent] if parent and not shape.parent else []
-        shape.is_awaited = bool(around or unnamed) and not shape.within
+        unnamed = None if shape.parent else parent
+        shape.is_awaited = bool(unnamed and not shape.within)
         ordered = ordered_in(ctx, request.needs)
         over, line = refusals.over_caps(ctx, shape), line_for(ctx, name, header, shape)
         last = wanted, Shaped(shape, shape.packed(), over, ordered, line, unnamed)
         ctx.cache["shape", name] = last
-    return last[1]._replace(senders=last[1].senders + around) if around else last[1]
+    return last[1]
 
 
 def ordered_in(ctx: AppContext, labels: Iterable[str]) -> dict[str, bool]:

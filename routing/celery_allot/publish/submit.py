@@ -103,7 +103,7 @@ def prepare(
     level = shaping.priority_level(ctx, envelope.properties.get("priority"))
     time_limit = shaping.time_limit_of(headers)
     known_limit = time_limit or (0 if headers.get("task") in MAPS else None)
-    shape, packed, over, ordered, line, senders = shaping.shape_of(
+    shape, packed, over, ordered, line, sender = shaping.shape_of(
         ctx, name, request, header, queue, level, known_limit
     )
     message = envelope.seal()
@@ -115,9 +115,9 @@ def prepare(
     task = Submission(uid=uid or new_uid(), id=str(headers["id"]), name=name, shape=packed)
     task.sizes, task.after, task.keep_place = shape.sizes, after, keep_place
     task.keep, task.handover, task.ordered, task.line = keep, handover, ordered, line
-    # The ledger has to hear of them only once.
-    if senders and senders != ctx.cache.get(("senders",)):
-        task.senders = senders
+    # Only now and then, since a call that names one is no entry. Redis can lose the note.
+    if sender and ctx.cache.get(("sender",)) != (sender, int(time.monotonic())):
+        task.sender = sender
     duplicates.describe(ctx, task, envelope, unique, shape.within)
     if request.debounce and task.unique:
         task.debounce, task.debounce_max = (round(x * SECOND) for x in request.debounce)
@@ -189,8 +189,8 @@ def _park(
             raise
         detour.publish(ctx, tasks, messages)
         return Verdict()
-    if tasks[0].senders:
-        ctx.cache["senders",] = tasks[0].senders
+    if tasks[0].sender:
+        ctx.cache["sender",] = tasks[0].sender, int(time.monotonic())
     return verdict
 
 

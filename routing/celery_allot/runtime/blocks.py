@@ -15,22 +15,23 @@ class OpenBlock(NamedTuple):
     holds: Callable[[], Mapping[str, int]]
     """Nothing, once it has ended."""
     owner: object
+    has_cap: bool
 
 
 _open: ContextVar[tuple[OpenBlock, ...]] = ContextVar("allot_blocks", default=())
 
 
-def enter(id: str, holds: Callable[[], Mapping[str, int]]) -> None:
-    _open.set((OpenBlock(id, holds, _owner()), *_live()))
+def enter(id: str, holds: Callable[[], Mapping[str, int]], has_cap: bool = False) -> None:
+    _open.set((OpenBlock(id, holds, _owner(), has_cap), *_live()))
 
 
 def ids() -> list[str]:
     return [each.id for each in _live()[:_DEEPEST]]
 
 
-def holding(is_wanted: Callable[[str], bool]) -> list[str]:
-    """The ids of those that hold such a label."""
-    return [each.id for each in _open.get()[:_DEEPEST] if any(map(is_wanted, each.holds()))]
+def with_a_cap() -> str | None:
+    """The innermost block of `acquire` whose end others may wait for."""
+    return next((each.id for each in _open.get() if each.has_cap and each.holds()), None)
 
 
 def held_up() -> Counter[str]:

@@ -2,11 +2,12 @@
 
 import ctypes
 import os
-import resource
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
+
+from celery_allot.worker.host.memory import PageFaults
 
 
 class _Device(NamedTuple):
@@ -116,23 +117,20 @@ class _Driver:
 
     def __init__(self) -> None:
         self._library: Any = None
-        self._missed_at = 0, 0
+        self._faults = PageFaults()
 
     def started(self) -> Any:
-        # A miss goes through the whole search path, and nothing is loaded without a page fault.
-        if not self._library and self._missed_at != _page_faults():
+        # A miss goes through the whole search path, so it is not repeated for nothing.
+        if not self._library and self._faults.have_changed():
             try:
                 self._library = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
             except OSError:
-                self._missed_at = _page_faults()
+                # Those of the search itself do not count.
+                self._faults.have_changed()
         # Until cuInit has run, this answers CUDA_ERROR_NOT_INITIALIZED and changes nothing.
         if self._library and not self._library.cuDeviceGetCount(ctypes.byref(ctypes.c_int())):
             return self._library
         return None
-
-
-def _page_faults() -> tuple[int, int]:
-    return os.getpid(), resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 _driver = _Driver()

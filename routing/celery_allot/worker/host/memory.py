@@ -53,17 +53,29 @@ def resident(pid: int) -> int:
     return anonymous + shared
 
 
+class PageFaults:
+    """Without one, a process has neither taken more memory nor loaded a library."""
+
+    def __init__(self) -> None:
+        self._seen = 0, 0
+
+    def have_changed(self) -> bool:
+        """Since the last time that this was asked. A sandbox such as gVisor counts none."""
+        before, faults = self._seen, resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        self._seen = os.getpid(), faults
+        return not faults or self._seen != before
+
+
 class Gauge:
     """The memory of the process that made it."""
 
     def __init__(self) -> None:
-        self._faults = self._resident = -1
+        self._faults, self._resident = PageFaults(), 0
 
     def read(self, exactly: bool = False) -> int:
-        """Without `exactly`, it may miss that memory was freed: only a page fault adds any."""
-        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        if exactly or faults != self._faults:
-            self._faults, self._resident = faults, resident(os.getpid())
+        """Without `exactly`, it may miss that memory was freed."""
+        if self._faults.have_changed() or exactly:
+            self._resident = resident(os.getpid())
         return self._resident
 
 

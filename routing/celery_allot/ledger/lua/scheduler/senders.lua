@@ -10,19 +10,31 @@ local function on_host(name, label)
   return name .. '\n' .. label
 end
 
+-- If a sum has been lost, it is right again once the leases of that time have ended.
+local function add(field, amount)
+  store.add('senders', field, amount > 0 and amount or math.max(amount, -store.number('senders', field)))
+end
+
 -- For each label of a sender's lease that is not borrowed. `sign` is -1 to give it back.
 function senders.book(lease, label, sign)
   local amount, ids = lease.needs[label], (lease.devices or NONE)[label]
   if not lease.holder_id then
     -- A fraction may be all that keeps a device from another.
-    store.add('senders', on_host(lease.host, label), sign * (ids and #ids * UNIT or amount))
+    add(on_host(lease.host, label), sign * (ids and #ids * UNIT or amount))
     if sign > 0 then wakes.holder(hosts.get(lease.host).hold) end
   end
   for _, kind in ipairs(limits.kinds) do
     if kind.book then
-      store.add('senders', kind.name .. ':' .. label, sign * kind.takes(amount))
+      add(kind.name .. ':' .. label, sign * kind.takes(amount))
       if sign > 0 then wakes.holder(usage.hold(kind.name .. ':' .. label)) end
     end
+  end
+end
+
+-- For the audit.
+function senders.is_uncounted(lease)
+  for label, amount in pairs(lease.is_sender and lease.needs or NONE) do
+    if not (lease.borrowed or NONE)[label] and store.number('senders', 'cap:' .. label) < amount then return true end
   end
 end
 
@@ -36,13 +48,11 @@ function senders.mark(uid)
   end
 end
 
--- For a new request. `others` are those of its senders that its shape does not name.
-function senders.note(shape, others)
+-- For a new request.
+function senders.note(shape)
   senders.mark(shape.parent)
   senders.mark((shape.within or NONE).sub)
-  for _, uids in pairs({ shape.around, others }) do
-    for _, uid in ipairs(uids) do senders.mark(uid) end
-  end
+  for _, uid in ipairs(shape.around or NONE) do senders.mark(uid) end
 end
 
 local function is_blocked(hold)

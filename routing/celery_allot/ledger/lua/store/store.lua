@@ -234,7 +234,7 @@ end
 -- Writes everything back, and returns `reply` packed for the caller. `is_brief` says that of `meta` only the
 -- fields of its layer, `idle` and `due` may have changed.
 function store.commit(reply, is_brief)
-  is_brief = is_brief and left_whole and meta.ended and meta.heard and meta.due == left_due
+  is_brief = is_brief and left_whole and meta.ended and meta.heard and meta.timer_owner_heard and meta.due == left_due
   for i = 1, #hooks do hooks[i]() end
   for i = #changed, 1, -1 do write_back(table.remove(changed, i)) end
   for name, fields in next, sums do

@@ -72,10 +72,10 @@ function tasks.tombstone(uid)
   return call('GET', prefix .. 'done:' .. uid) or tasks.is_buried(uid) and '' or nil
 end
 
--- The task that has sent a request of this shape, for as long as it runs, and so may be waiting for that.
+-- The task or the block of `acquire` that has sent a request of this shape, for as long as it may be waiting for that.
 function tasks.running_parent(shape)
   local parent = shape.parent and get(shape.parent)
-  return parent and parent.state == 'running' and parent or nil
+  return parent and (parent.state == 'running' or parent.state == 'held') and parent or nil
 end
 
 function tasks.next_seq()

@@ -42,6 +42,7 @@ local function fault_of(task)
   if not (task.holder_id or has('HEXISTS', 'hosts', task.host)) then
     return 'holds a lease on a host that has no record'
   end
+  if senders.is_uncounted(task) then return 'is not counted among the senders' end
   if task.worker and not has('HEXISTS', 'workers', task.worker) then return 'has a worker that has no record' end
   if not has('SISMEMBER', 'held:' .. (task.worker or '@' .. task.host), task.uid)
     or task.state == 'granted' and not has('LPOS', 'queue:' .. task.worker, task.uid) then
