@@ -40,7 +40,10 @@ MEASURES = {
         redis_cpu.with_backlog, ONE_HOST, ("allot", "metered", "tenants", "celery", "tuned"), 2000
     ),
     "redis-arrivals": Measure(
-        redis_cpu.one_by_one, Layout(hosts=2, processes=2, cap=4), ("allot", "celery"), 300
+        redis_cpu.one_by_one,
+        Layout(hosts=2, processes=2, cap=4),
+        ("allot", "tenants", "celery"),
+        300,
     ),
     "round-trip": Measure(
         trials.round_trip,
