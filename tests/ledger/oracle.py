@@ -157,7 +157,7 @@ class Oracle:
         senders = {uid for x in shapes for uid in (x.get("parent"), x.get("within", {}).get("sub"))}
         held = Counter()
         for uid, lease in self.books.leases.items():
-            if lease.keys() & {"gang", "reservation"} or uid in senders:
+            if uid in senders or lease.get("reservation", "") in senders:
                 for label in dict(lease["needs"]).keys() - set(lease.get("borrowed", ())):
                     held[None, label] += lease["needs"][label]
                     held[lease["host"], label] += lease["needs"][label]
@@ -260,8 +260,8 @@ class Oracle:
         hold = self.books.hosts.get(account, {}).get("hold")
         if lender := self.books.leases.get(account):
             hold = lender.get("pool", {}).get("hold")
-            is_nested = line["shape"]["within"].get("is_nested")
-            binds = services.binding(-1 if is_nested else line["order"])
+            passes = line["shape"]["within"].get("is_nested") and hold and "yields" in hold
+            binds = services.binding(-1 if passes else line["order"])
         elif hold and backfill.ends_in_time(self, account, line["shape"], hold):
             return []
         parts = hold.get("parts", [hold["needs"]]) if binds(hold) else []

@@ -142,3 +142,25 @@ def test_the_audit_notices_that_their_sums_are_lost(rig):
     assert "is not counted among the senders" in next(audit(rig.client))
     rig.end(parent)
     assert "senders" not in rig.books().keys
+
+
+def test_a_member_that_sends_makes_senders_of_its_whole_gang(rig):
+    rig.join("a", cpu=4)
+    rig.join("b", memory=1)
+    members = rig.gang([{"memory": 1}, {"cpu": 1}])
+    hold_back(rig, "cpu")
+
+    assert rig.send({"cpu": 1}, parent=members[0]) in rig.running()
+
+
+@pytest.mark.parametrize("has_sent_before", [False, True])
+def test_a_task_that_sends_makes_a_sender_of_its_reservation(rig, has_sent_before):
+    rig.join("a", cpu=4)
+    owner = rig.send({"db": 1})
+    if has_sent_before:
+        rig.end(rig.send({"db": 1}, parent=owner))
+    rig.settle()
+    rig.reserve([{"cpu": 1}], owner=rig.lease(owner), parent=owner)
+    hold_back(rig, "cpu")
+
+    assert rig.send({"cpu": 1}, parent=owner) in rig.running()

@@ -63,6 +63,10 @@ class Line(Record, kw_only=True):
     path: list[str] = []
     is_called: bool = False
     """See lua/scheduler/ranking.lua and shares.lua."""
+    patience: int | None = None
+    """How many more later keys that have used nothing its head lets by."""
+    warm_since: int | None = None
+    """When its head first waited for a warm process."""
     is_overtaken: bool = False
     was_open: bool = False
     turn: int | None = None

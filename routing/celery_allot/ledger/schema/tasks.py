@@ -320,7 +320,8 @@ class Task(Record, kw_only=True):
     notice: Notice | None = None
     activity: Activity | None = None
     is_sender: bool = False
-    """Its holder may be waiting for a request."""
+    has_sent: bool = False
+    """Its holder may be waiting for a request; and has sent a call."""
     is_preemptible: bool = False
     tenure: int | None = None
     """Since when its process has gone on with its affinity key, out of turn."""

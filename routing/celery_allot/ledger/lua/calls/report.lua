@@ -33,7 +33,7 @@ for _, entry in ipairs(args.finished or NONE) do recovery.replay(entry.uid, entr
 for i = 2, #argv, 2 do
   local task = records.decode('', '', argv[i])
   -- What it has sent may be among the lost writes.
-  if recovery.restore(task, argv[i + 1]) then senders.mark(task.uid) else refused[#refused + 1] = task.token end
+  if recovery.restore(task, argv[i + 1]) then senders.note_call(task.uid) else refused[#refused + 1] = task.token end
 end
 
 if args.tokens then

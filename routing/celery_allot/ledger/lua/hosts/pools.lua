@@ -14,7 +14,7 @@ end
 
 function pools.binding_hold(lender, plan, order)
   local hold = lender.pool and lender.pool.hold
-  return hold and hold.order < order and not plan.shape.within.is_nested and hold
+  return usage.binds(hold, order, plan.shape.within.is_nested) and hold
 end
 
 -- A scratch copy of what the lender has for this line: see the modes in placement.lua.

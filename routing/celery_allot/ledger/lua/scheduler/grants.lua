@@ -10,18 +10,19 @@ function grants.limit_in_the_way(line, plan, is_survey)
     if under then return gate.kind.name .. ':' .. under, 0 end
   end
   if plan.undeclared then return 'undeclared:' .. plan.undeclared, 0 end
-  local short, is_stuck
+  local short, worst
   for _, need in ipairs(plan.needs) do
     if need.amount > usage.free(need, line.order, plan.is_exempt) then
       if need.kind.on_short and not is_survey and need.kind.on_short(need.label) then wakes.line(line) end
-      -- Staying in the wait set that it is in saves a move.
-      local is_here = line.wait_set == wait_sets.of_limit(need.id, plan.is_exempt)
-      if not is_stuck and (not short or is_here or need.amount > need.whole) then
-        short, is_stuck = need, need.amount > need.whole
-      end
+      -- Where it could hold back but for another limit, it would hide the later lines that can. Otherwise, staying in
+      -- the wait set that it is in saves a move.
+      local rank = (need.amount > need.whole and 4 or holds.is_overtaken_at(line, need) and 0 or 2)
+        + (line.wait_set == wait_sets.of_limit(need.id, plan.is_exempt) and 1 or 0)
+      if not short or rank > worst then short, worst = need, rank end
     end
   end
   if not short then return nil end
+  local is_stuck = short.amount > short.whole
   -- Behind one that is above the limit, the oldest that is not must get its chance to hold back.
   local function free(order)
     return is_stuck and short.whole or usage.free(short, order, plan.is_exempt)

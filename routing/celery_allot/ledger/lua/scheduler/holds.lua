@@ -40,7 +40,7 @@ function holds.drop(line)
   lines.save(line)
   store.add('holding', line.id, -1)
   release_limits(hold)
-  if hold.lenders then lending.release(line, hold.lenders) end
+  if hold.lenders then lending.release(line, hold) end
   if hold.lapses then timers.clear('hold', line.id) end
   for _, name in ipairs(hold.hosts) do
     local host = hosts.as_stored(name)
@@ -67,18 +67,20 @@ local function is_short(line, plan, need)
   return need.amount > usage.free(need, line.order, plan.is_exempt)
 end
 
--- Whether later requests took of every limit that the line is short of. A key that is owed its share of a rate
+-- Whether later requests took of a limit, so that the line may hold it back. A key that is owed its share of a rate
 -- or a budget does not wait for that, or each of its calls would let a smaller one by.
+function holds.is_overtaken_at(line, need)
+  local record = usage.get(need.id)
+  if need.amount > need.whole or not usage.may_hold(record.hold, line.order) then return false end
+  local is_owed = line.is_overtaken or line.is_called and need.kind.period
+  return is_owed or record.hold and record.hold.line == line.id or (record.last or 0) > line.order
+end
+
+-- The same, for every limit that it is short of.
 function holds.is_overtaken(line, plan)
   if plan.lenders then return false end
   for _, need in ipairs(plan.needs) do
-    if is_short(line, plan, need) then
-      local record = usage.get(need.id)
-      local is_own = record.hold and record.hold.line == line.id
-      if need.amount > need.whole or not usage.may_hold(record.hold, line.order) then return false end
-      local is_owed = line.is_overtaken or line.is_called and need.kind.period
-      if not (is_own or is_owed) and (record.last or 0) <= line.order then return false end
-    end
+    if is_short(line, plan, need) and not holds.is_overtaken_at(line, need) then return false end
   end
   return true
 end

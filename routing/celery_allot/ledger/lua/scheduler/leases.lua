@@ -120,7 +120,6 @@ function leases.open(task, part, target, order)
     end
   end
   task.fence, host.turn = leases.is_fenced(task), order
-  if task.gang or task.reservation or task.owner then task.is_sender = true end
   leases.spend(task, 'take')
   limits.tell('open', task)
   if bundle.name then

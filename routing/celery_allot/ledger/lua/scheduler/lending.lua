@@ -1,6 +1,6 @@
 -- Hold-backs inside a reservation or a lent lease. A borrower that would fit once the later ones that
 -- overtook it have ended holds back what it needs of each lender's pool. A pool has one hold-back at
--- most, the oldest. What a running borrower sends passes it, since that borrower may be waiting.
+-- most, the oldest. What a running borrower sends passes it while it yields: see senders.lua.
 
 -- Returns lender -> what to hold back of it, and those lenders' submissions in order.
 local function wanted(line, plan, near)
@@ -44,13 +44,20 @@ function lending.hold_back(line, plan, near)
   end
 end
 
-function lending.release(line, uids)
-  for _, uid in ipairs(uids) do
+-- The lenders whose pools still have this hold-back.
+function lending.held_by(hold)
+  local found = {}
+  for _, uid in ipairs(hold.lenders or NONE) do
     local lender = tasks.get(uid)
-    if lender and lender.pool and (lender.pool.hold or NONE).line == line.id then
-      lender.pool.hold = nil
-      tasks.save(lender)
-    end
+    if lender and lender.pool and (lender.pool.hold or NONE).line == hold.line then found[#found + 1] = lender end
+  end
+  return found
+end
+
+function lending.release(line, hold)
+  for _, lender in ipairs(lending.held_by(hold)) do
+    lender.pool.hold = nil
+    tasks.save(lender)
   end
   wakes.borrowers(line.shape.within.sub)
 end

@@ -7,8 +7,8 @@ function reservations.open(given)
     kind = 'reservation', uid = given.uid, id = given.uid, holder = given.name, shape = given.shape,
     line = given.line, holder_id = given.holder_id, at = now, seq = tasks.next_seq(),
   }
+  local owner = given.owner and tasks.get(given.owner.uid)
   if given.owner then
-    local owner = tasks.get(given.owner.uid)
     if not (owner and owner.token == given.owner.token and owner.state == 'running') then return { why = 'lost' } end
     reservation.owner, owner.reservations = owner.uid, owner.reservations or {}
     owner.reservations[given.uid] = true
@@ -16,7 +16,7 @@ function reservations.open(given)
   else
     timers.set('reservation', given.uid, now + given.period)
   end
-  senders.note(unpack_one(given.shape))
+  senders.note_block(reservation, owner)
   tasks.create(reservation)
   call('SADD', prefix .. 'groups', given.uid)
   waiting.add(reservation)
@@ -27,7 +27,9 @@ function reservations.split(reservation, plan)
   for i = 1, #plan.parts do
     local uid = reservation.uid .. '.' .. i
     reservation.members[i] = uid
-    tasks.save({ kind = 'bundle', uid = uid, id = reservation.id, reservation = reservation.uid })
+    tasks.save({
+      kind = 'bundle', uid = uid, id = reservation.id, reservation = reservation.uid, is_sender = reservation.is_sender,
+    })
   end
   store.notify(reservation.uid)
 end

@@ -9,7 +9,7 @@
 -- in advance, so that a key with long calls cannot take all the room before its level shows it.
 
 local SHORTEST = 0.01
-local LOOKS = 4
+local LOOKS, LEAST_ROUND = 4, 8
 
 local function highest_level(resources, line, other)
   local highest
@@ -47,6 +47,14 @@ local function rival_in(wait_set, line, best, host)
   return best
 end
 
+-- Keys that have used nothing could keep coming for ever. So a head lets one round of later ones by, and no more.
+local function has_patience(line, rival)
+  if rival.seq < line.seq or highest_level(use.resources(line), rival, line) ~= 0 then return true end
+  line.patience = (line.patience or math.max(meta.keyed, LEAST_ROUND)) - 1
+  lines.save(line)
+  return line.patience >= 0
+end
+
 -- Returns whether the line has passed its turn on. `host` is where it would go.
 function shares.give_way(line, plan, host)
   if not line.keys or line.is_called or line.hold or line.victims or meta.keyed == 1 then return false end
@@ -65,7 +73,7 @@ function shares.give_way(line, plan, host)
     if plan.simple then look_in(plans.wait_set(plan, line).name) end
     for _, wait_set in ipairs(ranking.wait_sets(line)) do look_in(wait_set, host) end
   end
-  if best == line then return false end
+  if best == line or not has_patience(line, best) then return false end
   line.turn, best.turn = best.turn, line.turn
   call_up(best)
   waiting.reorder(line)

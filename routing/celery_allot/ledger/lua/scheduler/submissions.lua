@@ -35,8 +35,8 @@ function submissions.add(given, is_refusable)
     run = given.run, lane = given.lane,
   }
   local before = given.after and tasks.get(given.after)
-  senders.note(shape_of(given))
-  senders.mark(given.sender)
+  local shape = shape_of(given)
+  for _, uid in pairs({ shape.parent, (shape.within or NONE).sub, given.sender }) do senders.note_call(uid) end
   duplicates.describe(task, given, before)
   local is_first = not (given.gang and given.gang.rank > 0 or task.debounce and duplicates.has_rival(task))
   local refused = submissions.refusal(given, is_refusable and is_first)

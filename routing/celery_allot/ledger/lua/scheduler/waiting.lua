@@ -104,7 +104,7 @@ function waiting.catch_up(line)
 end
 
 local function set_head(line, uid, seq)
-  line.head, line.seq, line.is_overtaken = uid, seq, nil
+  line.head, line.seq, line.is_overtaken, line.patience, line.warm_since = uid, seq, nil, nil, nil
   waiting.reorder(line)
   ranking.add(line)
 end

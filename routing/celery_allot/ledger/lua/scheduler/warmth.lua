@@ -43,11 +43,15 @@ function warmth.parks(line, plan)
   local set_up = known.cold and known.warm and math.min(known.cold - known.warm, LONGEST_SET_UP) or FIRST_GUESS
   local backlog = calls_a_process(line, known)
   local pays = (known.warm or 0) * backlog >= PAYS * set_up and not is_needed_more(line, plan, backlog)
-  if pays or now >= known.since + set_up then return false end
+  -- Those processes may be kept busy by other lines of the key, so one head waits for no longer than a set-up.
+  local ends = math.min(known.since, line.warm_since or now) + set_up
+  if pays or now >= ends then return false end
   if line.hold then holds.drop(line) end
+  line.warm_since = line.warm_since or now
+  lines.save(line)
   wait_sets.enter(line, 'warm:' .. key, 0)
   -- Its backlog grows unseen.
-  timers.set_by('warm', key, math.ceil(math.min(known.since + set_up, now + math.max(set_up / 8, FIRST_GUESS))))
+  timers.set_by('warm', key, math.ceil(math.min(ends, now + math.max(set_up / 8, FIRST_GUESS))))
   return true
 end
 
