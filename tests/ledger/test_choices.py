@@ -114,7 +114,7 @@ def test_what_a_borrower_sends_passes_a_hold_back_among_borrowers(rig):
     parent = rig.send({"cpu": 1}, within=within)
     rig.end(first)
     rig.send({"cpu": 1}, within=within)
-    child = rig.send({"cpu": 1}, within=Within(uid=within.uid, is_nested=True), sender=parent)
+    child = rig.send({"cpu": 1}, within=Within(uid=within.uid, is_nested=True), senders=[parent])
 
     assert rig.running().keys() == {parent, child}
 

@@ -4,6 +4,7 @@ import pytest
 
 from celery_allot.ledger.repair import audit
 from celery_allot.ledger.schema.requests import Within
+from celery_allot.ledger.schema.tasks import Report
 from tests.ledger.rig import overtakers
 
 LABELS = pytest.mark.parametrize("label", ["cpu", "api"], ids=["a quota", "a cap"])
@@ -87,7 +88,7 @@ def test_a_call_in_a_shared_line_passes_for_a_sender_that_its_shape_does_not_nam
     hold_back(rig, label)
     stranger = rig.send({label: 1})
 
-    child = rig.send({label: 1}, is_awaited=True, sender=parent)
+    child = rig.send({label: 1}, is_awaited=True, senders=[parent])
 
     assert rig.running().keys() == {parent, child} and stranger not in rig.started
 
@@ -124,7 +125,7 @@ def test_a_sender_is_still_known_after_redis_has_lost_writes(rig, label):
     parent = rig.send({label: 1})
     hold_back(rig, label)
     saved = rig.save()
-    rig.send({label: 1}, is_awaited=True, sender=parent)
+    rig.send({label: 1}, is_awaited=True, senders=[parent])
     rig.restart(saved)
     rig.wait(2)
 
@@ -164,3 +165,25 @@ def test_a_task_that_sends_makes_a_sender_of_its_reservation(rig, has_sent_befor
     hold_back(rig, "cpu")
 
     assert rig.send({"cpu": 1}, parent=owner) in rig.running()
+
+
+def test_a_member_that_sends_makes_senders_of_the_blocks_of_the_others(rig):
+    rig.join("a", cpu=4)
+    first, second = rig.gang([{"db": 1}] * 2, "pack")
+    rig.settle()
+    rig.reserve([{"api": 1}], owner=rig.lease(first), parent=first)
+    hold_back(rig, "api")
+
+    assert rig.send({"api": 1}, parent=second) in rig.running()
+
+
+def test_the_call_that_reopens_a_throttled_label_gets_its_child_of_a_shared_line(rig):
+    rig.join("a", cpu=4)
+    probe = rig.send({"api": 1})
+    rig.end(probe, "moved", report=Report(throttled="api", retry_after=1))
+    rig.wait(2)
+    stranger = rig.send({"api": 1})
+
+    child = rig.send({"api": 1}, is_awaited=True, senders=[probe])
+
+    assert rig.running().keys() == {probe, child} and stranger not in rig.started

@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from celery_allot.ledger.schema.requests import Within
+from celery_allot.ledger.transitions import SECOND
 
 
 def rounds_until(rig, wanted, step):
@@ -66,7 +67,7 @@ def test_a_borrower_that_sends_without_end_starves_no_other(rig):
     sender = rig.send({"cpu": 1}, within=Within(uid=reservation))
 
     def send():
-        rig.send({"cpu": 1}, within=Within(uid=reservation, is_nested=True), sender=sender)
+        rig.send({"cpu": 1}, within=Within(uid=reservation, is_nested=True), senders=[sender])
 
     for _ in range(3):
         send()
@@ -108,3 +109,33 @@ def test_a_call_waits_no_longer_than_a_set_up_for_processes_of_another_line(rig,
         stream(rig, lambda: has_rivals and rig.send({"cpu": 1}), others)()
 
     assert rounds_until(rig, rig.send({"cpu": 4}, affinity="model"), step) <= 15
+
+
+def edit(rig):
+    return rig.send({"cpu": 1, "hooks:a": 1}, unique="k", debounce=SECOND, debounce_max=2 * SECOND)
+
+
+def test_edits_without_end_do_not_send_a_debounced_ordered_call_to_the_back(rig):
+    rig.join("a", cpu=1)
+    for _ in range(6):
+        rig.send({"cpu": 1})
+    edits = []
+    step = stream(rig, lambda: (edits.append(edit(rig)), rig.send({"cpu": 1})), seconds=0.5)
+
+    for _ in range(15):
+        step()
+
+    assert set(edits) & set(rig.started)
+
+
+def test_but_an_edit_passes_no_call_of_its_ordered_key(rig):
+    rig.join("a", cpu=1)
+    blocker = rig.send({"cpu": 1})
+    edit(rig)
+    rig.wait(3)
+    between, last = rig.send({"cpu": 1, "hooks:a": 1}), edit(rig)
+
+    for uid in (blocker, between, last):
+        rig.end(uid)
+
+    assert rig.started == [blocker, between, last]

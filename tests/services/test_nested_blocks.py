@@ -63,6 +63,22 @@ def test_a_call_sent_in_a_block_passes_one_that_waits_for_both(cluster):
         assert big.result()
 
 
+@pytest.mark.parametrize(
+    ("outer", "inner", "waits_inside"), [("db", "lock", False), ("lock", "db", True)]
+)
+def test_so_does_one_that_is_sent_in_two_blocks(cluster, outer, inner, waits_inside):
+    with ThreadPoolExecutor() as pool:
+        with allot.acquire({outer: 1}):
+            with allot.acquire({inner: 1}):
+                big = pool.submit(take_all)
+                cluster.wait_until(lambda: allot.label("db").waiting)
+                assert query.delay(1).get(timeout=20) == 1
+                later = query.apply_async([2], countdown=0.2)
+                assert not waits_inside or later.get(timeout=20)
+            assert later.get(timeout=20) == 2
+        assert big.result()
+
+
 def test_a_batched_call_of_a_task_passes_one_that_waits_for_both(cluster, log):
     parent = await_embed.delay(str(log))
     cluster.wait_until(lambda: jotted(log))

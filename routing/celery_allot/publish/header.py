@@ -125,9 +125,21 @@ def _parent_of(task_id: str) -> str | None:
     if attempt is not None:
         waits = attempt.in_body and attempt.task_id != task_id
         return attempt.uid if waits else attempt.header.get("parent")
+    around = blocks.with_caps()
+    return around[-1] if around else _inherited_parent()
+
+
+def _inherited_parent() -> str | None:
     task = upstream.worker_task()
-    inherited = read(task.request.headers, task.request.id).get("parent") if task else None
-    return inherited or blocks.with_a_cap()
+    return read(task.request.headers, task.request.id).get("parent") if task else None
+
+
+def beside_parent() -> list[str]:
+    """Who else may wait for a call whose parent is a block: those inside it, and the task's own."""
+    if not (around := blocks.with_caps()) or current.running.attempt:
+        return []
+    inherited = _inherited_parent()
+    return around[:-1] + ([inherited] if isinstance(inherited, str) else [])
 
 
 def pin_to_sender(header: Header, name: str) -> str:

@@ -39,7 +39,7 @@ class Shaped(NamedTuple):
     over: dict[str, Over]
     ordered: dict[str, bool]
     line: str | None
-    sender: str | None
+    senders: list[str]
     """Its parent, if its shape does not name that."""
 
 
@@ -64,7 +64,7 @@ def shape_of(
         # Only calls of one line share a batch. But a call must not preempt its own sender.
         joins_others = request.batching and not _sender_is_preemptible()
         shape.parent = None if shape.within or joins_others else parent
-        unnamed = None if shape.parent else parent
+        unnamed = [parent] if parent and not shape.parent else []
         shape.is_awaited = bool(unnamed and not shape.within)
         ordered = ordered_in(ctx, request.needs)
         over, line = refusals.over_caps(ctx, shape), line_for(ctx, name, header, shape)

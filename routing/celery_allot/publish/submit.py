@@ -24,6 +24,7 @@ from celery_allot.model.phrases import plain
 from celery_allot.model.request import Request, list_in_a_gang
 from celery_allot.publish import detour, duplicates, refusals, shaping, upstream
 from celery_allot.publish.declared import MAPS
+from celery_allot.publish.header import beside_parent
 from celery_allot.runtime import current, outages
 from celery_allot.runtime.app import AppContext
 from celery_allot.runtime.current import HEADER
@@ -103,7 +104,7 @@ def prepare(
     level = shaping.priority_level(ctx, envelope.properties.get("priority"))
     time_limit = shaping.time_limit_of(headers)
     known_limit = time_limit or (0 if headers.get("task") in MAPS else None)
-    shape, packed, over, ordered, line, sender = shaping.shape_of(
+    shape, packed, over, ordered, line, senders = shaping.shape_of(
         ctx, name, request, header, queue, level, known_limit
     )
     message = envelope.seal()
@@ -115,9 +116,10 @@ def prepare(
     task = Submission(uid=uid or new_uid(), id=str(headers["id"]), name=name, shape=packed)
     task.sizes, task.after, task.keep_place = shape.sizes, after, keep_place
     task.keep, task.handover, task.ordered, task.line = keep, handover, ordered, line
-    # Only now and then, since a call that names one is no entry. Redis can lose the note.
-    if sender and ctx.cache.get(("sender",)) != (sender, int(time.monotonic())):
-        task.sender = sender
+    # Only now and then, since a call that names them is no entry. Redis can lose the note.
+    senders = senders + beside_parent()
+    if senders and ctx.cache.get(("senders",)) != (senders, int(time.monotonic())):
+        task.senders = senders
     duplicates.describe(ctx, task, envelope, unique, shape.within)
     if request.debounce and task.unique:
         task.debounce, task.debounce_max = (round(x * SECOND) for x in request.debounce)
@@ -189,8 +191,8 @@ def _park(
             raise
         detour.publish(ctx, tasks, messages)
         return Verdict()
-    if tasks[0].sender:
-        ctx.cache["sender",] = tasks[0].sender, int(time.monotonic())
+    if tasks[0].senders:
+        ctx.cache["senders",] = tasks[0].senders, int(time.monotonic())
     return verdict
 
 

@@ -29,9 +29,9 @@ def ids() -> list[str]:
     return [each.id for each in _live()[:_DEEPEST]]
 
 
-def with_a_cap() -> str | None:
-    """The innermost block of `acquire` whose end others may wait for."""
-    return next((each.id for each in _open.get() if each.has_cap and each.holds()), None)
+def with_caps() -> list[str]:
+    """The blocks of `acquire` whose end others may wait for, the outermost last."""
+    return [each.id for each in _open.get() if each.has_cap and each.holds()]
 
 
 def held_up() -> Counter[str]:

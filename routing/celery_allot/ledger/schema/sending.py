@@ -41,8 +41,8 @@ class Submission(Record, kw_only=True):
     over: dict[str, Over] = {}
     after: str | None = None
     """The attempt that this one succeeds: it waits for that to end."""
-    sender: str | None = None
-    """A lease that may be waiting for it, and that its shape does not name."""
+    senders: list[str] = []
+    """The leases that may be waiting for it, and that its shape does not name."""
     keep_place: bool = False
     """Whether it takes that attempt's place in line."""
     ordered: dict[str, bool] = {}

@@ -56,6 +56,7 @@ end
 --   amend(spec)                the limits in force have been worked out
 --   file(task), restore(task)  it begins to wait; it is found again after a loss or a repair
 --   open(task), close(task, has_succeeded)   its lease begins, or ends
+--   send(task)                 its holder has sent its first call, and may wait for that
 --   forget(task, label)        it has ended for good; or it has released that label
 --   lose(uid, line)            the head of a line has no record
 function limits.tell(event, ...)
@@ -65,6 +66,7 @@ end
 
 -- Returns the first answer to
 --   succeeds(task, before)     the attempt whose place a new submission takes
+--   bars_swap(task, other)     whether a call may not take the place of one that it is merged with
 --   audit_task(task), audit_line(line)
 function limits.ask(event, ...)
   for _, listener in ipairs(listeners[event] or NONE) do

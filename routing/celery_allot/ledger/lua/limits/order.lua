@@ -103,6 +103,13 @@ function order.succeeds(task, before)
   return is_replaced and found.ordered and ordered_labels(task) and found or nil
 end
 
+-- A call may take the place of one that it replaces only if it is new, and so passes none in its sequences.
+function order.bars_swap(task, other)
+  for label in pairs(ordered_labels(task) or NONE) do
+    if at(label, '-1') ~= other.uid or call('ZSCORE', key(label), task.uid) then return true end
+  end
+end
+
 local function ahead_of(label, seq)
   local uid, first = at(label, '0')
   return uid and first < seq and uid or nil

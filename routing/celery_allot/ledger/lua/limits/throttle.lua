@@ -7,6 +7,7 @@
 --   running, gap, last_at    of those that have started: how many run, and about how far apart they were
 --   before                   the same, of the time before: { served, open, closed, pace }
 --   ceiling, span, paced_at  starts a second; how long it takes to get back to that, from when
+--   has_sent                 one of those has sent a call
 --   next_at, ends_at
 
 local kind = { name = 'throttle', setting = 'throttle', is_per_call = true }
@@ -78,6 +79,7 @@ end
 -- Whether something that the throttle has let through may be waiting for a request of this shape.
 local function is_awaited(shape, label, state)
   for _ = 1, ANCESTORS do
+    if shape.is_awaited and state.has_sent then return true end
     for _, uid in ipairs(shape.around or NONE) do
       if is_probe(uid, label, state) then return true end
     end
@@ -103,7 +105,19 @@ function kind.open(task)
       state.opened_at, state.last_at, state.running = state.opened_at or now, now, state.running + 1
       state.next_at = pace and math.max(state.next_at or 0, now - CATCH_UP) + math.floor(SECOND / pace)
       task.probes = records.with(task.probes, under(label), state.token)
+      state.has_sent = state.has_sent or task.has_sent
       save(under(label), state)
+    end
+  end
+end
+
+function kind.send(task)
+  for label, token in pairs(task.probes or NONE) do
+    local state = get(label)
+    if state and state.token == token and not state.has_sent then
+      state.has_sent = true
+      save(label, state)
+      wakes.limit('throttle', label)
     end
   end
 end

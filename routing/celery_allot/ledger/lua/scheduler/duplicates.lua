@@ -102,8 +102,8 @@ local function honour(leader, other, is_filed)
   local parent = shape and not tasks.running_parent(shape) and tasks.running_parent(others)
   local adopts = (parent or shape and others.is_awaited and not shape.is_awaited) and not shape.within
   local is_sooner = not (leader.debounce and is_filed) and start_of(other) < start_of(leader)
-  local takes_place = start_of(other) == now and (is_sooner or (other.seq or leader.seq) < leader.seq)
-    and not (leader.ordered or other.ordered)
+  local stays = (leader.ordered or other.ordered) and (is_filed or limits.ask('bars_swap', leader, other))
+  local takes_place = start_of(other) == now and (is_sooner or (other.seq or leader.seq) < leader.seq) and not stays
   local moves = is_filed and leader.state ~= 'granted' and (is_higher or adopts or is_sooner or takes_place)
   if moves then states.withdraw(leader) end
   if is_sooner then leader.eta, terms.eta = other.eta, asked.eta or '' end

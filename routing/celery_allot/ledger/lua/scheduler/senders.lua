@@ -61,7 +61,10 @@ function senders.note_call(uid)
   task.has_sent = true
   tasks.save(task)
   mark(task)
-  for block in pairs(task.reservations or NONE) do mark(tasks.get(block)) end
+  limits.tell('send', task)
+  for block in pairs(task.reservations or NONE) do senders.note_call(block) end
+  senders.note_call(task.gang)
+  for _, member in ipairs(task.members or NONE) do senders.note_call(member) end
 end
 
 -- For a new block of `acquire` or `reserve`.

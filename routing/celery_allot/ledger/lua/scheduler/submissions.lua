@@ -36,7 +36,9 @@ function submissions.add(given, is_refusable)
   }
   local before = given.after and tasks.get(given.after)
   local shape = shape_of(given)
-  for _, uid in pairs({ shape.parent, (shape.within or NONE).sub, given.sender }) do senders.note_call(uid) end
+  senders.note_call(shape.parent)
+  senders.note_call((shape.within or NONE).sub)
+  for _, uid in ipairs(given.senders or NONE) do senders.note_call(uid) end
   duplicates.describe(task, given, before)
   local is_first = not (given.gang and given.gang.rank > 0 or task.debounce and duplicates.has_rival(task))
   local refused = submissions.refusal(given, is_refusable and is_first)
