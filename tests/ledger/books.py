@@ -33,7 +33,7 @@ for _, key in ipairs(redis.call('KEYS', ARGV[1] .. '*')) do
   elseif string.find(key, ':use:', 1, true) then
     value = redis.call('GET', key)
   end
-  all[key] = { value, redis.call('PTTL', key) > 0 }
+  all[key] = { value, redis.call('PTTL', key) >= 0 }
 end
 return cmsgpack.pack(all)
 """
