@@ -6,7 +6,8 @@
 --
 -- The record of a running call ends with a layer of fixed size, which has its token and `slot`:
 --   the slot's first token, how many calls it has run, and where the layer with its lease is.
--- What that says is also noted in Lua, as { raw, token, line, first, calls, lease }.
+-- What that says is also noted in Lua, as { raw, token, line, first, calls, lease }. From pulls.resume until its claim,
+-- that also has the call's entry, `unclaimed`, and when it was `granted`.
 
 local QUANTUM, MOST_CALLS, BACKLOG_A_CALL = SECOND / 20, 32, 16
 slots.QUANTUM = QUANTUM
