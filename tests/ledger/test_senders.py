@@ -187,3 +187,14 @@ def test_the_call_that_reopens_a_throttled_label_gets_its_child_of_a_shared_line
     child = rig.send({"api": 1}, is_awaited=True, senders=[probe])
 
     assert rig.running().keys() == {probe, child} and stranger not in rig.started
+
+
+def test_a_borrower_that_ends_in_time_may_use_room_that_is_held_back(rig):
+    rig.join("a", cpu=4)
+    lender, _ = rig.send({"db": 1}), rig.send({"cpu": 1}, time_limit=60)
+    hold_back(rig, "cpu")
+    within = Within(uid=lender, token=rig.lease(lender).token)
+
+    long, brief = (rig.send({"cpu": 1}, within=within, time_limit=x) for x in (90, 1))
+
+    assert brief in rig.running() and long not in rig.started

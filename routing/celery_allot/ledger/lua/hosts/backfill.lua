@@ -12,7 +12,7 @@ local MARGIN = SECOND / 10
 -- A thread cannot be killed, and a gang's limits count from when all its members have arrived.
 function backfill.admits(host, plan)
   local bundle = plan.parts[1].bundle
-  local limit = plan.simple and not bundle.needs[THREAD_SLOTS] and time_limits.at_most(host, bundle)
+  local limit = plan.shape.kind == 'task' and not bundle.needs[THREAD_SLOTS] and time_limits.at_most(host, bundle)
   local ends = limit and lines.get(host.hold.line).hold.ends
   return ends and now + limit + MARGIN <= ends
 end
