@@ -46,7 +46,9 @@ def check_grant(oracle, before, lease):
     now = oracle.books.lines[line["id"]]
     is_same = now["hold"]["since"] == line["hold"]["since"]
     # With a key, a place in time says nothing of the order.
-    has_key = "keys" in line or any(":" in label for label in lease["needs"])
+    has_key = "keys" in line or any(
+        ":" in x for x in (*lease["needs"], *shape["bundles"][0]["needs"])
+    )
     if not is_same or has_key or lease["seq"] < hold["order"]:
         return set()
     needs, used = dict(hold["needs"]), oracle.used[lease["host"]]
