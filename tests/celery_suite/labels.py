@@ -13,7 +13,6 @@ def pytest_configure():
         app = make_app(*args, **kwargs)
         # One at a time, like the pool of the plain run: some tests rely on a task having to wait.
         app.conf.allot_labels = {"suite": {"per_host": 1, "total": 1}}
-        app.conf.allot_address = "127.0.0.1"  # Detecting it would name a port that is not ours.
         Allot(app)
         return app
 

@@ -123,7 +123,7 @@ def test_oom_kills_are_counted_under_v1(machine):
 
 @pytest.mark.parametrize("redis", [None, "/run/redis.sock", "127.0.0.1", "localhost"])
 def test_the_address_is_loopback_when_redis_is_local(redis):
-    assert address(redis) == "127.0.0.1"
+    assert address(redis, 1) == "127.0.0.1"
 
 
 def test_the_address_is_the_host_name_when_redis_cannot_be_resolved(monkeypatch):
@@ -131,4 +131,4 @@ def test_the_address_is_the_host_name_when_redis_cannot_be_resolved(monkeypatch)
         raise socket.gaierror
 
     monkeypatch.setattr(socket, "getaddrinfo", unresolved)
-    assert address("redis") == socket.gethostname()
+    assert address("redis", 1) == socket.gethostname()

@@ -97,6 +97,11 @@ class Address:
         return self._parts[0].hostname
 
     @property
+    def port(self) -> int:
+        """Of its first server or Sentinel, or 0 if it names no host."""
+        return self._places[0][1] if self.hostname else 0
+
+    @property
     def master(self) -> str | None:
         """The name by which Sentinel knows the primary."""
         return self._given.get("master_name") or self.options.get("master_name")

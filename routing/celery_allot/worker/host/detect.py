@@ -69,12 +69,12 @@ def oom_kills(root: Path = _ROOT) -> int:
     return kills or 0
 
 
-def address(toward: str | None) -> str:
+def address(toward: str | None, port: int) -> str:
     """Our address on the route to Redis's host. None or a path stands for a unix socket."""
     if not toward or toward.startswith("/"):
         return "127.0.0.1"
     try:
-        routes = socket.getaddrinfo(toward.strip("[]"), 6379, type=socket.SOCK_DGRAM)
+        routes = socket.getaddrinfo(toward.strip("[]"), port, type=socket.SOCK_DGRAM)
     except (OSError, UnicodeError):
         routes = []
     # IPv4 first: people join an address and a port with a colon.

@@ -97,7 +97,7 @@ class Setup:
             ctx,
             worker.hostname,
             host,
-            ctx.settings.address or detect.address(ctx.address.hostname),
+            ctx.settings.address or detect.address(ctx.address.hostname, ctx.address.port),
             quotas,
             {**given, **(kind.tags if kind else {}), **parse_tag_flags(tags)},
             smallest,

@@ -31,7 +31,7 @@ class Surroundings:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._is_local = is_loopback(detect.address(client.address.hostname))
+        self._is_local = is_loopback(detect.address(client.address.hostname, client.address.port))
         place = f"{client.address} {client.keys.prefix}".encode(errors="replace")
         folder = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
         name = f"shared-{hashlib.blake2b(place, digest_size=8).hexdigest()}"
