@@ -26,6 +26,6 @@ for _, folder in ipairs({ "store", "limits", "hosts", "scheduler", "upkeep" }) d
     files[root .. folder .. "/" .. name .. ".lua"] = { read_globals = others, globals = { "meta", name } }
   end
 end
-files[root .. "calls"] = { read_globals = with(below, { "open", "calls" }), globals = { "meta" } }
+files[root .. "calls"] = { read_globals = with(below, { "calls" }), globals = { "meta" } }
 files[root .. "calls/repair.lua"] = { globals = { "args" } }
-files[root .. "prelude.lua"] = { read_globals = { "store", "repair" }, ignore = { "211", "221", "231", "241" } }
+files[root .. "prelude.lua"] = { read_globals = { "store", "repair", "submissions" }, ignore = { "211", "221", "231", "241" } }

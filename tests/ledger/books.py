@@ -80,6 +80,11 @@ class Books:
     def in_state(self, *states):
         return {uid: task for uid, task in self.tasks.items() if task["state"] in states}
 
+    def pushed(self):
+        """Submission -> line, for the calls in the inbox."""
+        items = self.keys.get(f"inbox:{self.meta.get('inbox')}", [""])
+        return dict(zip(items[2::6], items[1::6], strict=True))
+
     def has_ended(self, uid):
         return any(uid in uids for uids in self.under("buried:").values())
 
@@ -284,7 +289,7 @@ class Books:
         assert queues.keys() == self.lines.keys()
         assert self.meta.get("lines", 0) == len(self.lines)
         assert not (self.lines and self.meta.get("idle")), "a slot idles while a line waits"
-        assert self.keys.get("open", {}).keys() <= self.lines.keys(), "a line is open, but gone"
+        assert list(self.under("inbox:")) == [self.meta[x] for x in {"inbox"} & self.meta.keys()]
         assert len({line["order"] for line in self.lines.values()}) == len(self.lines)
         for id, line in sorted(self.lines.items(), key=lambda entry: -entry[1]["order"]):
             assert line["head"] == min(queues[id], key=queues[id].get)
@@ -325,7 +330,7 @@ class Books:
         keyed, wanted = {id: x for id, x in self.lines.items() if "keys" in x}, defaultdict(set)
         assert self.meta.get("keyed", 0) == len(keyed)
         for id, line in keyed.items():
-            if "wait_set" not in line or line.get("is_called"):
+            if "wait_set" not in line or line.get("called_at"):
                 continue
             assert sorted(line.get("path", ())) == line["keys"], "a line is not ranked"
             node = str(line["shape"].get("priority", 0))

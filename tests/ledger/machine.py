@@ -17,6 +17,7 @@ from celery_allot.ledger.schema.tasks import Report, Terms
 from celery_allot.ledger.schema.working import Release
 from celery_allot.ledger.shapes import STRATEGIES
 from celery_allot.ledger.totals import catch_up
+from celery_allot.ledger.submitter import take_inbox
 from celery_allot.model.labels import family
 from tests.ledger.conformity import CHECK_REMEMBERED, check_reply
 from tests.ledger.draws import (
@@ -95,6 +96,7 @@ class LedgerMachine(RuleBasedStateMachine):
         made = [self.rig.submission(bundle, **fields) for _ in range(count)]
         room = self._room_in_backlog(made[0])
         refused = self.rig.submit(*made, is_refusable=room is not None).refused
+        self._take_inbox()
         taken = [each.uid for each in made if each.uid in self.books.tasks]
         if refused and refused.why != "backlog":
             assert not taken
@@ -104,6 +106,12 @@ class LedgerMachine(RuleBasedStateMachine):
             self.referee.seen |= {"full backlog"} if refused else set()
         self.owed.update(taken)
         return not refused
+
+    def _take_inbox(self):
+        """Any call begins with this, but as a call of its own it can be judged."""
+        self.referee.note_push()
+        if self.books.pushed():
+            assert take_inbox(self.rig.client) and not self.books.pushed()
 
     def _room_in_backlog(self, made):
         """How many such calls `max_waiting` admits in one submit, if it applies to them."""
@@ -269,6 +277,27 @@ class LedgerMachine(RuleBasedStateMachine):
                 self._disturb(random, first)
             outcomes = random.choices(["success"] * 8 + ["failure", "died"], k=random.randint(1, 3))
             self.end([(first, outcome) for outcome in outcomes], random.random() < 0.15)
+            self.check()
+
+    @rule(seed=st.integers(0, 10**6))
+    def burst(self, seed):
+        """Calls of two kinds that come singly and some twice, so that lines grow and run dry."""
+        random = Random(seed)
+        kinds = [random.choice(PLAIN) | random.choice([{}, {"tenant:x": 1}]) for _ in range(2)]
+        for _ in range(5):
+            self.send([(random.choice(kinds), {}, {}, 1)] * random.randint(1, 6), None, 0)
+            made = [self.rig.submission(self.rig.bundle(x)) for x in random.choices(kinds, k=3)]
+            made[2].id = random.choice([made[2].id] * 4 + [made[0].id])
+            for each in random.choices(made, k=4):
+                self.owed |= set() if self.rig.submit(each).refused else {each.uid}
+                self.referee.note_push()
+                self.saved = self.rig.save() if random.random() < 0.1 else self.saved
+                if random.random() < 0.5 or not self.books.pushed():
+                    self._take_inbox()
+            self._take_inbox()
+            if random.random() < 0.3:
+                self._disturb(random, random.randrange(40))
+            self.end([(0, "success")] * random.randint(1, 3), False)
             self.check()
 
     @rule(seed=st.integers(0, 10**6))
@@ -723,6 +752,7 @@ class LedgerMachine(RuleBasedStateMachine):
         saved = {"all": self.rig.save(), "some": self.saved, "nothing": None}[keeps]
         repeating, self.referee.repeating = self.referee.repeating, False
         self.rig.restart(saved)
+        self._take_inbox()
         self.restarted, self.saved, self.parents = len(self.rig.client.calls), None, {}
         self.owed &= self.books.tasks.keys()
         if keeps != "all":

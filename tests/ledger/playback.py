@@ -51,7 +51,7 @@ class Playback:
     def _note_starts(self):
         self.rig.settle()
         for worker in self.rig.workers:
-            for uid in (worker.held.keys() - self.starts.keys()) & self.lengths.keys():
+            for uid in [x for x in worker.held if x in self.lengths and x not in self.starts]:
                 self.starts[uid], self.needs[uid] = self.now, worker.held[uid].record.needs
                 heapq.heappush(self._ends, (self.now + self.lengths[uid], uid))
                 if worker.held[uid].record.spends:

@@ -26,6 +26,13 @@ class Referee:
         """A member's token -> those of its whole gang."""
         rig.client.after_each = self._judge
 
+    def note_push(self):
+        """A push wakes nobody, so it must be for a line that waits, unless writes were lost."""
+        before, self.books = self.books, self.rig.books()
+        for uid in self.books.pushed().keys() - before.pushed().keys():
+            line = self.books.lines.get(self.books.pushed()[uid], {})
+            assert "inbox" in line or self.books.meta.get("doubt"), "a push is left lying"
+
     def _judge(self, reply):
         before, books = self.books, self.rig.books()
         self.books, call = books, self.rig.client.calls[-1]
@@ -70,12 +77,12 @@ class Referee:
         self.seen |= {"behind", "recovery", "outboxes", "idle"} & books.meta.keys()
         self.seen |= {f"held {x}" for line in books.lines.values() for x in _holds_back(line)}
         self.seen |= {
-            x for line in books.lines.values() for x in ("is_called", "varies") if x in line
+            x for line in books.lines.values() for x in ("called_at", "varies") if x in line
         }
         self.seen |= {x for task in books.tasks.values() for x in ("grain", "is_lost") if x in task}
         self.seen |= {"discard"} & {script}
         self.seen |= {"order", "pause", "budget"} & set(books.meta.get("parked", ()))
-        self.seen |= {"open"} & books.keys.keys()
+        self.seen |= {"take_inbox"} & {script}
         self.seen |= {"released" for lease in books.leases.values() if "released" in lease}
         # A report or a purge is several calls, and a repeat of one of them may take the next step.
         has_more = script in ("report", "purge")

@@ -64,7 +64,8 @@ def test_no_order_of_calls_breaks_a_rule(ledger_server, edits):
 @pytest.mark.timeout(0 if "LEDGER_RUNS" in os.environ else 120)
 @BOTH_WAYS
 @pytest.mark.parametrize(
-    ("stream", "sight"), [("churn", "pull"), ("trickle", "resumed"), ("preempt", "preemption")]
+    ("stream", "sight"),
+    [("churn", "pull"), ("trickle", "resumed"), ("burst", "take_inbox"), ("preempt", "preemption")],
 )
 def test_a_stream_of_one_kind_breaks_no_rule(ledger_server, edits, stream, sight):
     seen = set()

@@ -80,8 +80,8 @@ def assert_shared(got, **weights):
     assert min(shares) >= 0.9 * max(shares) > 0, got
 
 
-def between(low, high):
-    return lambda n: Random(n).randint(low, high)
+def between(low, high, draw=0):
+    return lambda n: Random(n + draw * 10**6).randint(low, high)
 
 
 CPU = {"cpu": 1}
@@ -150,6 +150,16 @@ def test_two_tenants_with_long_and_short_prompts_get_equal_tokens(rig, label, lo
 
     assert_shared(contest.spent(label), a=1, b=1)
     assert contest.spent(label).total() >= 0.75 * 15_000
+
+
+@pytest.mark.parametrize("draw", range(1, 13))
+def test_long_prompts_that_wait_in_several_lines_do_not_each_keep_their_tenants_turn(rig, draw):
+    contest = Contest(rig, slots=8)
+    contest.add("a", Work({"tokens": between(200, 600, draw)}, 0.1))
+    contest.add("b", Work({"tokens": between(20, 60, draw)}, 0.1), 30)
+    contest.run(until=150)
+
+    assert_shared(contest.spent("tokens"), a=1, b=1)
 
 
 def test_two_teams_get_equal_starts_of_a_rate(rig):

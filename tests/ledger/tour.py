@@ -4,7 +4,7 @@ from celery_allot.ledger.schema.requests import Within
 
 SIGHTS = {
     *("ending", "held hosts", "held cap", "gang", "reservation", "lender", "devices", "recovery"),
-    *("pull", "pull with use", "pull with spends", "open", "varies", "grain", "preemption"),
+    *("pull", "pull with use", "pull with spends", "take_inbox", "varies", "grain", "preemption"),
     *("fault", "regrouping", "port", "again", "outboxes", "returned", "discard"),
     *("held budget", "budget", "order", "pause", "released"),
     *("backfill", "later option", "held lenders", "merged"),
@@ -197,3 +197,4 @@ def _crowd(machine):
     for seed in range(2):
         yield machine.contend(seed)
         yield machine.gather(seed)
+    yield machine.burst(1)

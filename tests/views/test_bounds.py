@@ -47,6 +47,7 @@ def test_a_longer_line_costs_nothing_more(scene):
     costs = []
     for count in (100, 2000):
         last = [scene.send({"db": 1}) for _ in range(count)][-1]
+        scene.views.status()
         costs.append(cost(scene, everything(last)))
 
     assert costs[0] == costs[1]

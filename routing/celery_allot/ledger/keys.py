@@ -17,7 +17,7 @@ groups             * set     the submissions that are gangs or reservations
 forming              hash    gang -> the members sent so far
 lines              * hash    line -> its shape, head, order, wait set and hold-back
 line:<line>        * zset    submission -> place
-open               * hash    line to which entries can be appended -> how they are counted
+inbox:<name>         list    the latest calls, on their way to their lines: see lua/store/inbox.lua
 ranks:<...>        * zset    keys by their use, and their lines: see lua/scheduler/ranking.lua
 use:<account>        string  what a key has used of a resource; expires once it is idle
 holding            * hash    the lines that hold back

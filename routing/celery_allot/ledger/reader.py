@@ -10,6 +10,7 @@ from celery_allot.ledger.keys import FORMAT
 from celery_allot.ledger.schema.base import Record, raw, text
 from celery_allot.ledger.schema.meta import Meta
 from celery_allot.ledger.schema.tasks import Task
+from celery_allot.ledger.submitter import take_inbox
 
 PAGE = 100
 _COMMANDS_A_TRIP = 100
@@ -34,6 +35,9 @@ class Reader:
         self.meta = Meta.decode(state) if state else Meta()
         if self.meta.repair and self.meta.repair.migrating:
             raise client.under_repair(migrating=True)
+        is_open = self.meta.inbox and not self.meta.repair
+        if is_open and client.command("LLEN", self.key("inbox", self.meta.inbox or "")) > 1:
+            take_inbox(client)
 
     def key(self, *parts: str) -> bytes:
         return raw(self.client.keys(*parts))

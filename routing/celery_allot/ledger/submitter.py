@@ -1,25 +1,42 @@
-"""Takes calls to the ledger."""
+"""Takes calls to the ledger: by a function, or by a push to the inbox (lua/store/inbox.lua)."""
 
+import contextlib
 import math
 import time
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from celery_allot.ledger.client import Client
 from celery_allot.ledger.schema import sending
 from celery_allot.ledger.schema.base import Packed, raw
 from celery_allot.ledger.schema.requests import Shape
 from celery_allot.ledger.shapes import line_id
+from celery_allot.model.errors import AllotError, LedgerNotReady
 
 _RECORD_BYTES = 1024
 _ENTRY_BYTES = 2**14
 _MOST_ALLOWANCE = 2**20
+_TRUSTED_SECONDS = 1
+"""For how long a sender goes by what a verdict has said of room and of the inbox."""
+_ITEMS_A_CALL, _CALLS_AN_INBOX = 6, 48
+_MOST_LINES = 10_000
+
+
+class _Inbox(NamedTuple):
+    name: str
+    key: bytes
+    lines: set[bytes]
+    now: int
+    heard: float
+    """Redis's clock, and this machine's just after it."""
 
 
 class Submitter:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._allowance = self._allowed_until = 0.0
+        self._inbox: _Inbox | None = None
 
     def submit(
         self,
@@ -29,22 +46,60 @@ class Submitter:
         is_refusable: bool = False,
     ) -> sending.Verdict:
         """New work is refused before Redis would have to refuse the work that is under way too."""
-        call = sending.Submit(is_refusable=is_refusable)
+        needs_room = None
         if is_new:
             size = sum(map(len, messages)) + _RECORD_BYTES * len(tasks)
             self._allowance -= size
             if self._allowance <= 0 or time.monotonic() > self._allowed_until:
-                call.needs_room = size
-        each = (part for pair in zip(tasks, messages, strict=True) for part in _submitted(*pair))
-        verdict = sending.Verdict.decode(self._client.run("submit", call, *each))
-        if call.needs_room:
-            # Other producers draw on the same room, and maxmemory can change, so look again soon.
+                needs_room = size
+        calls = list(map(_submitted, tasks, messages))
+        if len(calls) == 1 and not needs_room and self._push(calls[0]):
+            return sending.Verdict()
+        items = (item for call in calls for item in (*call, b""))
+        submit = sending.Submit(is_refusable=is_refusable, needs_room=needs_room)
+        verdict = sending.Verdict.decode(self._client.run("submit", submit, *items))
+        if verdict.inbox:
+            self._note_inbox(verdict.inbox, calls[-1][0], verdict.now)
+        if needs_room:
+            # Other producers draw on the same room, and maxmemory can change.
             room = math.inf if verdict.room is None else verdict.room
             self._allowance = min(room / 16, _MOST_ALLOWANCE)
-            self._allowed_until = time.monotonic() + 1
+            self._allowed_until = time.monotonic() + _TRUSTED_SECONDS
             if room <= 0:
                 raise self._client.full()
         return verdict
+
+    def _note_inbox(self, name: str, line: bytes, now: int) -> None:
+        known = self._inbox
+        is_known = known and known.name == name and len(known.lines) < _MOST_LINES
+        lines = known.lines if known and is_known else set()
+        lines.add(line)
+        key = raw(self._client.keys("inbox", name))
+        self._inbox = _Inbox(name, key, lines, now, time.monotonic())
+
+    def _push(self, call: tuple[bytes, ...]) -> bool:
+        """A push that is repeated, or followed by the function, makes no second call."""
+        inbox, length = self._inbox, 0
+        if not inbox or call[0] not in inbox.lines:
+            return False
+        if (age := time.monotonic() - inbox.heard) > _TRUSTED_SECONDS:
+            return False
+        with contextlib.suppress(LedgerNotReady):
+            length = self._client.command("RPUSHX", inbox.key, *call, inbox.now + int(age * 1e6))
+        if not length:
+            self._inbox = None
+        elif length > _ITEMS_A_CALL * _CALLS_AN_INBOX and not take_inbox(self._client):
+            self._inbox = None
+        return bool(length)
+
+
+def take_inbox(client: Client) -> bool:
+    """Returns whether its calls are in their lines. If not, they are safe where they are."""
+    try:
+        client.run("take_inbox", sending.TakeInbox())
+    except AllotError:
+        return False
+    return True
 
 
 def _submitted(task: sending.Submission, message: bytes) -> tuple[bytes, ...]:

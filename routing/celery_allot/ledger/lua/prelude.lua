@@ -46,11 +46,19 @@ local function open(name)
   return (format ~= FORMAT or meta.repair) and repair.stand_in(name, format)
 end
 
+-- These leave the inbox as it is: they change nothing, or come before the ledger can be trusted.
+local function leaves_inbox(name)
+  return name == 'note_server' or name == 'repair' or name == 'audit'
+    or string.find(name, '^read_') or string.find(name, '^explain_')
+end
+
 local function run(name)
   local clock = call('TIME')
-  args, now, meta = unpack_one(argv[1]), clock[1] * SECOND + clock[2], nil
-  -- Most submits need no more than their line, so that call opens the ledger itself.
-  return name ~= 'submit' and open(name) or calls[name]()
+  args, now = unpack_one(argv[1]), clock[1] * SECOND + clock[2]
+  local stand_in = open(name)
+  if stand_in then return stand_in end
+  if meta.inbox and not leaves_inbox(name) and submissions.take_inbox() then open(name) end
+  return calls[name]()
 end
 
 -- While a slot is half moved, Redis refuses each key that this node lacks, but only once a function

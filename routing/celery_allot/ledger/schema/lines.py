@@ -61,14 +61,16 @@ class Line(Record, kw_only=True):
     keys: list[str] = []
     """The labels by which it shares."""
     path: list[str] = []
-    is_called: bool = False
-    """See lua/scheduler/ranking.lua and shares.lua."""
+    called_at: int | None = None
+    """The latest token by then. See lua/scheduler/ranking.lua and shares.lua."""
     patience: int | None = None
     """How many more later keys that have used nothing its head lets by."""
+    has_passed: bool = False
+    """Whether its head has passed its turn on after holding back."""
     warm_since: int | None = None
     """When its head first waited for a warm process."""
     is_overtaken: bool = False
-    was_open: bool = False
+    inbox: str | None = None
     turn: int | None = None
     order: int
     wait_set: str | None = None

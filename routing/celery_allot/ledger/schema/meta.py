@@ -34,6 +34,8 @@ class Meta(Record, kw_only=True):
     streak: int = 0
     streak_line: str | None = None
     """These three: see lua/scheduler/idle.lua."""
+    inbox: str | None = None
+    """See lua/store/inbox.lua."""
     top: int = 0
     """No line has a priority that goes before this."""
     turn: int = 1

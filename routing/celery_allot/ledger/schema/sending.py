@@ -75,12 +75,16 @@ class Submission(Record, kw_only=True):
 
 
 class Submit(Record, kw_only=True):
-    """submit. Each task is five further arguments."""
+    """submit. Each task is six further arguments."""
 
     is_refusable: bool = False
     """Whether a full backlog refuses them."""
     needs_room: int | None = None
     """Nothing is stored unless this many bytes of the backlog's share of Redis are free."""
+
+
+class TakeInbox(Record, kw_only=True):
+    """take_inbox"""
 
 
 class Held(Record, kw_only=True):
@@ -108,6 +112,9 @@ class Verdict(Record, kw_only=True):
     refused: Refusal | None = None
     room: int | None = None
     """What `needs_room` leaves, if Redis has a limit."""
+    inbox: str | None = None
+    """Further entries of the last call's line may be pushed there: see lua/store/inbox.lua."""
+    now: int = 0
 
 
 class CheckCaps(Record, kw_only=True):

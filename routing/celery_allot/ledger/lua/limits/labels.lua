@@ -57,7 +57,7 @@ local function update(label, field, value)
   if next(record) then put(label, record) else drop(label) end
   memos.clear()
   wakes.recall()
-  lines.close_all()
+  inbox.close()
 end
 
 -- With no value, the limit returns to what the workers declare.

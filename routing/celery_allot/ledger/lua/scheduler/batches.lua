@@ -22,7 +22,7 @@ function batches.parks(line)
   if not due or due <= now then return false end
   if line.hold then holds.drop(line) end
   wait_sets.enter(line, wait_set_of(line), 0)
-  lines.close(line)
+  inbox.close_for(line)
   timers.set('batch', line.id, due)
   return true
 end

@@ -57,7 +57,7 @@ end
 -- For a line whose plan fits on `targets`. Its head or its order changes, one way or another.
 -- `tenure` is given if it goes on in a warm process, out of turn.
 function grants.make(line, plan, targets, tenure)
-  local task = (tenure or not shares.give_way(line, plan, targets[1].host)) and waiting.head(line)
+  local task = (tenure or not shares.give_way(line, plan, targets[1].host, true)) and waiting.head(line)
   if not task then return end
   if line.varies then
     plan, targets = fit_exactly(line, task, targets[1].host)

@@ -72,7 +72,7 @@ end
 function holds.is_overtaken_at(line, need)
   local record = usage.get(need.id)
   if need.amount > need.whole or not usage.may_hold(record.hold, line.order) then return false end
-  local is_owed = line.is_overtaken or line.is_called and need.kind.period
+  local is_owed = line.is_overtaken or line.called_at and need.kind.period
   return is_owed or record.hold and record.hold.line == line.id or (record.last or 0) > line.order
 end
 
@@ -117,11 +117,16 @@ local function may_move(hold, near)
   return near and not (near.hold and near.hold.line == hold.line) and has_stayed(hold, hold.since)
 end
 
--- Whether it has stayed put for that long with no end in sight. What starts spend always comes back.
-function holds.has_stalled(hold)
+-- Whether its limits are all such as starts spend, which always comes back.
+function holds.refills(hold)
   local refills = hold.limits[1]
   for _, id in ipairs(hold.limits) do refills = refills and limits.split(id).period end
-  return not refills and has_stayed(hold, math.max(hold.since, hold.ends or 0))
+  return refills
+end
+
+-- Whether it has stayed put for that long with no end in sight.
+function holds.has_stalled(hold)
+  return not holds.refills(hold) and has_stayed(hold, math.max(hold.since, hold.ends or 0))
 end
 
 -- Whether a single task that does not fit now has a host or a lender to hold back.

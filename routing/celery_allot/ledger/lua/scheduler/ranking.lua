@@ -44,7 +44,7 @@ end
 
 -- Lists a line that waits, or brings its entries up to date. Keys that have used nothing go oldest first.
 function ranking.add(line)
-  if not (line.keys and line.wait_set) or line.is_called then return end
+  if not (line.keys and line.wait_set) or line.called_at then return end
   local path = path_of(line)
   if not records.are_equal(path, line.path) then
     ranking.remove(line)

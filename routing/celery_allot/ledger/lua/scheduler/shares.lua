@@ -1,7 +1,7 @@
 -- Keys share what is scarce by use, in proportion to their weights.
 --
 -- A line that is about to be granted, or to hold back, first offers its turn to the rival whose keys have used
--- least of what the line needs. The rival is then `called`: it keeps the turn until it is served or waits for
+-- least of what the line needs. The rival is then called: it keeps the turn until there is a grant, or it waits for
 -- something else.
 --
 -- Each limit is a resource, and so are the hosts, of whose quotas a call's largest share counts. A call costs
@@ -30,7 +30,7 @@ end
 
 local function call_up(line)
   ranking.remove(line)
-  line.is_called = true
+  line.called_at = meta.token
   lines.save(line)
 end
 
@@ -55,9 +55,23 @@ local function has_patience(line, rival)
   return line.patience >= 0
 end
 
--- Returns whether the line has passed its turn on. `host` is where it would go.
-function shares.give_way(line, plan, host)
-  if not line.keys or line.is_called or line.hold or line.victims or meta.keyed == 1 then return false end
+local function end_call(line)
+  line.called_at = nil
+  ranking.add(line)
+  lines.save(line)
+end
+
+-- Returns whether the line has passed its turn on. `host` is where it would go, and `is_due` says that it would now.
+--
+-- While a line held back a rate or a budget, its keys may have been served from other lines. So it offers its turn
+-- again, which wastes nothing. A head passes it on only once in this way, or it could starve.
+function shares.give_way(line, plan, host, is_due)
+  if not line.keys or line.victims or meta.keyed == 1 or not line.hold and line.called_at == meta.token then
+    return false
+  end
+  local hold = line.hold
+  if hold and (not is_due or line.has_passed or hold.hosts[1] or not holds.refills(hold)) then return false end
+  if line.called_at then end_call(line) end
   local best, seen = line, {}
   local function look_in(wait_set, suiting)
     if not seen[wait_set] then seen[wait_set], best = true, rival_in(wait_set, line, best, suiting) end
@@ -76,6 +90,7 @@ function shares.give_way(line, plan, host)
   if best == line or not has_patience(line, best) then return false end
   line.turn, best.turn = best.turn, line.turn
   call_up(best)
+  line.has_passed = line.has_passed or hold and true
   waiting.reorder(line)
   waiting.reorder(best)
   return true

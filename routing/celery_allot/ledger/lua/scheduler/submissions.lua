@@ -1,14 +1,14 @@
--- Makes the record of a new call, and files it.
+-- Makes the records of new calls, and files them.
 
 local function shape_of(given)
   return given.line and unpack_one(given.shape) or store.constant(given.shape)
 end
 
-function submissions.refusal(given, is_refusable)
+function submissions.refusal(given, is_refusable, shape)
   local refused = given.over and labels.refusal(given.over)
     or given.within and reservations.refusal(unpack_one(given.within))
   if refused or not is_refusable or given.after or given.continues then return refused end
-  local shape = shape_of(given)
+  shape = shape or shape_of(given)
   for _, gate in ipairs((given.line and plans.make(shape) or plans.of(shape)).gates) do
     refused = refused or gate.kind.refuses and gate.kind.refuses(gate.label, gate.value)
   end
@@ -29,7 +29,7 @@ function submissions.add(given, is_refusable)
   local task = {
     uid = given.uid, id = given.id, name = given.name, shape = given.shape, sizes = given.sizes,
     line = not given.gang and given.line or nil, ordered = not given.gang and given.ordered or nil,
-    keep = given.keep and math.max(given.keep, 1), handover = given.handover, at = now,
+    keep = given.keep and math.max(given.keep, 1), handover = given.handover, at = given.at or now,
     eta = given.delay and now + given.delay, expires = given.expires and now + given.expires,
     time_limit = given.time_limit, affinity = given.affinity, keep_warm = given.keep_warm, shadow = given.shadow,
     run = given.run, lane = given.lane,
@@ -41,7 +41,7 @@ function submissions.add(given, is_refusable)
   for _, uid in ipairs(given.senders or NONE) do senders.note_call(uid) end
   duplicates.describe(task, given, before)
   local is_first = not (given.gang and given.gang.rank > 0 or task.debounce and duplicates.has_rival(task))
-  local refused = submissions.refusal(given, is_refusable and is_first)
+  local refused = submissions.refusal(given, is_refusable and is_first, shape)
   -- A duplicate adds nothing to a backlog.
   local is_mergeable = given.is_anonymous and task.unique and (not refused or refused.why == 'backlog')
   local first = is_mergeable and duplicates.absorb(task)
@@ -66,9 +66,43 @@ function submissions.add(given, is_refusable)
   if tasks.is_revoked(task.id) then states.cancel(task, { why = 'revoked' }) end
 end
 
--- Lets further calls be appended as entries, if the line waits and no limit has to see each.
-function submissions.open_line(id)
-  local line = lines.get(id)
-  if not line or line.shape.within or batches.is_filling(line) then return end
-  if not plans.of(line.shape).is_per_call then lines.open(line) end
+-- Takes the calls that follow the first item, and grants what has room. Returns a Verdict, and whether the
+-- scheduler had nothing to do.
+function submissions.take(items, is_refusable)
+  local reply, added, replayed, i = {}, {}, nil, entries.append(items, 2)
+  while items[i] and not reply.refused do
+    local given = unpack_one(items[i + 3])
+    local made = tasks.was_made(given.uid)
+    given.at = lines.sent_at(items[i + 5])
+    if made then
+      reply.repeated = reply.repeated or made ~= given.handover or nil
+    elseif given.replays and not failures.has(given) then
+      reply.gone = (reply.gone or 0) + 1
+    elseif not (meta.idle and pulls.resume(items[i], given, items[i + 3], items[i + 4])) then
+      reply.refused = submissions.add(given, is_refusable)
+      added[#added + 1] = not reply.refused and i or nil
+      if given.replays and not reply.refused then replayed = records.with(replayed, given.id, true) end
+    end
+    i = i + entries.ITEMS
+    if items[i] and not reply.refused then i = entries.append(items, i) end
+  end
+  local is_brief = not (wakes.are_pending() or store.has_changes())
+  if wakes.are_pending() then scheduler.start() end
+  -- Last, so that a call that meets damage leaves no message behind, and can be made again.
+  for _, at in ipairs(added) do
+    if tasks.get(items[at + 1]) then call('HSET', named.messages, items[at + 1], items[at + 4]) end
+  end
+  for id in pairs(replayed or NONE) do failures.drop(id) end
+  return reply, is_brief
+end
+
+-- Commits by itself, since the call that comes after it may not. Returns whether it has.
+function submissions.take_inbox()
+  local items = inbox.read()
+  if #items == 1 then return false end
+  assert(#items % entries.ITEMS == 1, 'the inbox is lost or garbled')
+  local _, is_brief = submissions.take(items)
+  store.commit(NONE, is_brief)
+  if meta.inbox then inbox.clear() end
+  return true
 end

@@ -69,7 +69,7 @@ function wait_sets.enter(line, wait_set, size, indexes)
   count(line, 1)
   call('ZADD', prefix .. 'sizes:' .. wait_set, store.digits(size), line.id)
   wait_sets.reorder(line, true)
-  line.is_called = nil
+  line.called_at = nil
   ranking.add(line)
   lines.save(line)
 end

@@ -104,7 +104,8 @@ function waiting.catch_up(line)
 end
 
 local function set_head(line, uid, seq)
-  line.head, line.seq, line.is_overtaken, line.patience, line.warm_since = uid, seq, nil, nil, nil
+  line.head, line.seq = uid, seq
+  line.is_overtaken, line.patience, line.has_passed, line.warm_since = nil, nil, nil, nil
   waiting.reorder(line)
   ranking.add(line)
 end
@@ -166,7 +167,7 @@ function waiting.advance(line, count, uid, seq, served, is_pulled)
     line.head, line.seq = uid, seq
     return lines.save_head(line)
   end
-  if served and line.keys then line.turn, line.is_called = next_turn(), nil end
+  if served and line.keys then line.turn, line.called_at = next_turn(), nil end
   set_head(line, uid, seq)
 end
 

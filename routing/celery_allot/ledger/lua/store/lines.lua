@@ -1,8 +1,7 @@
 -- The records of lines, and how many calls wait in them.
 --
 -- A call that is no more than its shape and its message is stored as an entry: its sender's bytes, and a
--- stamp with its place and time. Nothing decodes an entry, unless the scheduler comes to it. A line is
--- `open` while entries can be appended without a look at anything else.
+-- stamp with its place and time. Nothing decodes an entry, unless the scheduler comes to it.
 
 local get, put, drop, own = store.table('lines', { has_layers = true })
 
@@ -20,12 +19,8 @@ function lines.save_head(line)
   store.put_layer(own, line.id, { head = line.head, seq = line.seq })
 end
 
-function lines.close(line)
-  if line.was_open then call('HDEL', prefix .. 'open', line.id) end
-end
-
 function lines.drop(line)
-  lines.close(line)
+  inbox.close_for(line)
   drop(line.id)
 end
 
@@ -56,37 +51,15 @@ function lines.waiting(label)
   return sum
 end
 
-function lines.open(line)
-  call('HSET', prefix .. 'open', line.id, pack({ line.families, line.counted or NONE, meta.revokes ~= nil }))
-  line.was_open = true
-  lines.save(line)
-end
-
--- After any change that may give a submit more to do. The next one opens its line again.
-function lines.close_all()
-  call('UNLINK', prefix .. 'open')
+-- When a call was sent, by what its sender has made of Redis's clock.
+function lines.sent_at(given)
+  return math.min(tonumber(given) or now, now)
 end
 
 -- Gives an entry the next place, which is the second result.
-function lines.stamped(entry)
-  local seq = tasks.next_seq()
-  return entry .. struct.pack(STAMP, STAMP_START, seq, '\162at\207', now, '\165ready\207', now), seq
-end
-
--- Returns nil if the line is not open to it, and else whether the entry is new. It needs no `meta`.
-function lines.append(id, uid, task_id, entry, message)
-  local open = call('HGET', named.open, id)
-  open = open and store.constant(open)
-  if not open or open[3] and call('ZSCORE', named.timers, 'revoke:' .. task_id) then return nil end
-  if tasks.is_buried(uid) then return false end
-  if call('HSETNX', named.ids, task_id, uid) == 0 then return nil end
-  local record, seq = lines.stamped(entry)
-  if call('HSETNX', named.tasks, uid, record) == 0 then return false end
-  call('HSET', named.messages, uid, message)
-  call('ZADD', prefix .. 'line:' .. id, store.digits(seq), uid)
-  call('HINCRBY', named.waiting, open[1], '1')
-  for i = 1, #open[2] do call('HINCRBY', named.waiting_keys, open[2][i], '1') end
-  return true
+function lines.stamped(entry, sent)
+  local seq, at = tasks.next_seq(), sent and lines.sent_at(sent) or now
+  return entry .. struct.pack(STAMP, STAMP_START, seq, '\162at\207', at, '\165ready\207', at), seq
 end
 
 -- Returns the place of a stored record and when it was sent, if it is an entry.

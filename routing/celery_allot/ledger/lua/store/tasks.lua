@@ -64,12 +64,30 @@ function tasks.was_made(uid)
   return task and (task.handover or '') or tasks.tombstone(uid)
 end
 
-function tasks.is_buried(uid)
-  return call('SISMEMBER', prefix .. 'buried:' .. string.sub(uid, 1, BATCH_LENGTH), uid) == 1
+function tasks.tombstone(uid)
+  return call('GET', prefix .. 'done:' .. uid)
+    or call('SISMEMBER', prefix .. 'buried:' .. string.sub(uid, 1, BATCH_LENGTH), uid) == 1 and '' or nil
 end
 
-function tasks.tombstone(uid)
-  return call('GET', prefix .. 'done:' .. uid) or tasks.is_buried(uid) and '' or nil
+-- Returns the batch of the submission at `from`, and the place of the last in a row that has it too.
+local function batch_at(uids, from, count)
+  local batch, to = string.sub(uids[from], 1, BATCH_LENGTH), from
+  while to < count and string.sub(uids[to + 1], 1, BATCH_LENGTH) == batch do to = to + 1 end
+  return batch, to
+end
+
+-- How many of these entries come before the first that was made already, or whose id is taken.
+function tasks.count_new(uids, ids)
+  local stored, listed, from = call('HMGET', named.tasks, unpack(uids)), call('HMGET', named.ids, unpack(ids)), 1
+  while uids[from] do
+    local batch, to = batch_at(uids, from, #uids)
+    local buried = call('SMISMEMBER', prefix .. 'buried:' .. batch, unpack(uids, from, to))
+    for i = from, to do
+      if stored[i] or listed[i] or buried[i - from + 1] == 1 then return i - 1 end
+    end
+    from = to + 1
+  end
+  return #uids
 end
 
 -- The task or the block of `acquire` that has sent a request of this shape, for as long as it may be waiting for that.
@@ -79,7 +97,6 @@ function tasks.running_parent(shape)
 end
 
 function tasks.next_seq()
-  if not meta then return call('HINCRBY', keys[1], 'seq', '2') end
   meta.seq = meta.seq + 2
   return meta.seq
 end
@@ -109,13 +126,11 @@ end
 
 -- Forgets the messages of the first `count` submissions, and leaves each a tombstone that stops a repeated submit.
 function tasks.bury(uids, count)
-  local from, batch = 1, string.sub(uids[1], 1, BATCH_LENGTH)
-  for i = 1, count do
-    local following = i < count and string.sub(uids[i + 1], 1, BATCH_LENGTH)
-    if following ~= batch then
-      leave_tombstones(batch, unpack(uids, from, i))
-      from, batch = i + 1, following
-    end
+  local from = 1
+  while from <= count do
+    local batch, to = batch_at(uids, from, count)
+    leave_tombstones(batch, unpack(uids, from, to))
+    from = to + 1
   end
   call('HDEL', named.messages, unpack(uids, 1, count))
 end
@@ -154,7 +169,6 @@ function tasks.is_revoked(id)
 end
 
 function tasks.note_revoke(id, expiry)
-  if not meta.revokes then lines.close_all() end
   meta.revokes = math.max(meta.revokes or 0, expiry)
   timers.set('revoke', id, expiry)
 end

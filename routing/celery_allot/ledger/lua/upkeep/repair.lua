@@ -13,7 +13,7 @@ local TYPES = {
   failed_until = 'zset',
 }
 -- The last line is of format 2.
-local DERIVED = [[ ties groups lines line open borrowers wait_set sizes index wakes usage names free capacity profiles
+local DERIVED = [[ ties groups lines line borrowers wait_set sizes index wakes usage names free capacity profiles
   knows queue held unreported outbox outboxes waiting waiting_keys unique holding declared party parties ranks
   preemptible affinity senders
   turns windows shares ]]
@@ -104,6 +104,7 @@ function stages.clear(cursor)
     if is_derived(stem) then return call('UNLINK', whole) end
     if stem == 'use' then return use.rest(rest) end
     if stem == 'items' then return timers.set('mend', rest .. ' ', now) end
+    if stem == 'inbox' then meta.inbox = rest end
     if stem == 'outcome' then parties.doubt_outcome(whole) end
     local kind = limits.by_name[stem]
     if kind and kind.rebuild and rest ~= '' then kind.rebuild(rest) end
@@ -327,6 +328,26 @@ function stages.related()
   return take('related', relate)
 end
 
+function stages.inbox()
+  if not meta.inbox then return end
+  local is_read, items = pcall(inbox.read)
+  if not (is_read and #items % entries.ITEMS == 1) then note('the inbox was lost or garbled') end
+  for i = 2, is_read and #items - entries.ITEMS + 1 or 0, entries.ITEMS do
+    local uid, message = items[i + 1], items[i + 4]
+    if not tasks.was_made(uid) then
+      local task = records.decode('tasks', uid, (lines.stamped(items[i + 3], items[i + 5])))
+      call('HSET', named.messages, uid, message)
+      if task then
+        tasks.create(task)
+        return_to_line(task)
+      else
+        found[#found + 1] = strays.fail(uid, message)
+      end
+    end
+  end
+  inbox.close()
+end
+
 -- Messages can be large, so they are read only if some have no record.
 function stages.messages(cursor)
   if not cursor and state.messages == call('HLEN', prefix .. 'messages') then return nil end
@@ -393,14 +414,13 @@ function stages.convert_tasks(cursor) return migration.convert_tasks(cursor) end
 function stages.retire_workers(cursor) return migration.retire_workers(cursor) end
 
 local REBUILD = 'reset clear revokes labels quotas hosts workers tasks leases messages forming related '
-local REPAIR = ' diagnose ' .. REBUILD .. 'ids retire_silent close_hosts park finish'
+local REPAIR = ' diagnose ' .. REBUILD .. 'inbox ids retire_silent close_hosts park finish'
 local MIGRATION = ' move_keys convert_tasks ' .. REBUILD .. 'retire_workers close_hosts park finish'
 
 -- Returns the damage that this step has found. `lease_period` is the caller's.
 function repair.step(lease_period)
   state, period, found = meta.repair, lease_period or meta.period or DEFAULT_PERIOD, {}
   local order = state.migrating and MIGRATION or REPAIR
-  lines.close_all()
   if state.lost_meta then note('the record meta was lost or garbled') end
   -- A cursor means nothing to another server.
   if not stages[state.stage] or state.run ~= meta.run then
