@@ -16,8 +16,8 @@ from celery_allot.ledger.schema.sending import Outcome
 from celery_allot.ledger.schema.tasks import Report, Terms
 from celery_allot.ledger.schema.working import Release
 from celery_allot.ledger.shapes import STRATEGIES
-from celery_allot.ledger.totals import catch_up
 from celery_allot.ledger.submitter import take_inbox
+from celery_allot.ledger.totals import catch_up
 from celery_allot.model.labels import family
 from tests.ledger.conformity import CHECK_REMEMBERED, check_reply
 from tests.ledger.draws import (

@@ -110,7 +110,12 @@ class Client:
 
     def command(self, *command: str | bytes | int | float) -> Any:
         """The raw reply to one command that is safe to repeat."""
-        return self.commands([command])[0]
+
+        def send(connection: Connection) -> Any:
+            connection.send_command(*command, check_health=False)
+            return connection.read_response()
+
+        return self._use(send)
 
     def commands(self, commands: Sequence[Command]) -> list[Any]:
         """The raw replies to several commands, sent in one round trip."""

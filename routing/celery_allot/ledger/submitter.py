@@ -86,9 +86,8 @@ class Submitter:
             return False
         with contextlib.suppress(LedgerNotReady):
             length = self._client.command("RPUSHX", inbox.key, *call, inbox.now + int(age * 1e6))
-        if not length:
-            self._inbox = None
-        elif length > _ITEMS_A_CALL * _CALLS_AN_INBOX and not take_inbox(self._client):
+        is_full = length > _ITEMS_A_CALL * _CALLS_AN_INBOX
+        if not length or (is_full and not take_inbox(self._client)):
             self._inbox = None
         return bool(length)
 
