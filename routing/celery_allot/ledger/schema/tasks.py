@@ -34,7 +34,7 @@ class Phase(NamedTuple):
 
 
 class Report(Record):
-    """What a worker saw of an attempt. Lengths are seconds. With kw_only it would pickle slowly."""
+    """What a worker saw of an attempt. Lengths are seconds. A pipe carries it by position."""
 
     pid: int | None = None
     began: float | None = None

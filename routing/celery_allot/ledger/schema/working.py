@@ -1,6 +1,8 @@
 """The calls of workers, and their replies. Each names its transition."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from celery_allot.ledger.schema.base import Amounts, Packed, Record, always
 from celery_allot.ledger.schema.hosts import Host, Quotas, Stop
@@ -72,10 +74,11 @@ class Release(LeaseId, kw_only=True):
 
     def outcomes(self) -> list[tuple[str, int, str]]:
         """What to tell a Redis that has lost it: of each call its submission, token and outcome."""
-        batch = self.report and self.report.companions
-        others = [(uid, self.token, "success") for uid in batch.uids] if batch else []
-        others += [(each.uid, self.token, each.outcome) for each in batch.others] if batch else []
-        return [*others, (self.uid, self.token, self.outcome)]
+        own = self.uid, self.token, self.outcome
+        if not (self.report and (batch := self.report.companions)):
+            return [own]
+        done = [(uid, self.token, "success") for uid in batch.uids]
+        return [*done, *((each.uid, self.token, each.outcome) for each in batch.others), own]
 
 
 class Settled(LeaseId, kw_only=True):
@@ -188,7 +191,7 @@ class Synced(Record, kw_only=True):
     """For a worker that keeps something, or has just been granted memory or a device."""
 
 
-class Delivery(NamedTuple):
+class Delivery(Struct, frozen=True):
     """A grant, or an ending from the outbox."""
 
     record: Task

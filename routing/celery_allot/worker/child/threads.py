@@ -124,7 +124,8 @@ class Threads:
         if ended.outcome == "success":
             self._backends.give_back()
         entry.outcome, entry.stage = OUTCOMES.index(ended.outcome), Stage.DONE
-        tell(ended._replace(retire=interrupts.has_landed or self._recycling.is_due()))
+        ended.retire = interrupts.has_landed or self._recycling.is_due()
+        tell(ended)
         if ended.outcome != "success":
             with contextlib.suppress(Exception):
                 upstream.close_databases(app)

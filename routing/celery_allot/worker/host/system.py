@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import importlib
 import logging
 import os
@@ -19,10 +20,8 @@ logger = logging.getLogger("celery_allot")
 _CHILD_SUBREAPER = 36
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
-
-def now() -> float:
-    """Shared by all processes of a machine. On Linux it also runs while that is suspended."""
-    return time.clock_gettime(_CLOCK)
+now = functools.partial(time.clock_gettime, _CLOCK)
+"""Shared by all processes of a machine. On Linux it also runs while that is suspended."""
 
 
 def native(module: str, name: str) -> Any:

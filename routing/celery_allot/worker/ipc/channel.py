@@ -6,6 +6,7 @@ import select
 from typing import Any
 
 from celery_allot.worker.host import system
+from celery_allot.worker.ipc import jobs
 
 _LENGTH = 4
 _CHUNK = 2**16
@@ -20,7 +21,7 @@ class Channel:
 
     def send(self, message: object, timeout: float | None = None) -> None:
         """Raises OSError if the other side has gone, or takes nothing for `timeout` seconds."""
-        packed = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        packed = pickle.dumps(jobs.flatten(message), pickle.HIGHEST_PROTOCOL)
         left = memoryview(len(packed).to_bytes(_LENGTH) + packed)
         while left:
             try:
@@ -45,7 +46,7 @@ class Channel:
             end = _LENGTH + int.from_bytes(buffer[:_LENGTH])
             if len(buffer) < end:
                 break
-            messages.append(pickle.loads(buffer[_LENGTH:end]))
+            messages.append(jobs.restore(pickle.loads(buffer[_LENGTH:end])))
             del buffer[:end]
         return messages
 
@@ -57,7 +58,7 @@ class Channel:
 class _TaskEnd(Channel):
     def send(self, message: object, timeout: float | None = None) -> None:
         try:
-            super().send(message, timeout)
+            Channel.send(self, message, timeout)
         except OSError:
             # The consumer has died, or the task has closed the pipe. Its entry has the outcome.
             raise SystemExit(1) from None

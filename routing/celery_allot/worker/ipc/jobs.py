@@ -1,13 +1,16 @@
 """What the consumer and a task process tell each other."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from celery_allot.ledger.schema.tasks import Peer, Report
 from celery_allot.ledger.schema.working import Amendment, Delivery, Described, Redefined
 from celery_allot.worker.ipc.shared import TimeLimits
 
 
-class Run(NamedTuple):
+class Run(Struct):
     record: bytes
     """A Task, which is quicker to decode again than to pickle."""
     message: bytes
@@ -56,7 +59,7 @@ class Pulse(NamedTuple):
     """The tokens of the threads that have waited for a lock since the last one."""
 
 
-class Ended(NamedTuple):
+class Ended(Struct):
     outcome: str
     report: Report
     redefined: Redefined | None = None
@@ -79,3 +82,18 @@ class Settled(NamedTuple):
     """None if it could not be stored."""
     error: str | None = None
     """If its task has failed for good."""
+
+
+def flatten(message: object) -> object:
+    """Pickle imports each class at both ends, so the two messages of every task go without."""
+    if type(message) is Run:
+        return "run", astuple(message)
+    if type(message) is Ended:
+        return message.outcome, astuple(message.report), message.redefined, message.retire
+    return message
+
+
+def restore(flat: Any) -> object:
+    if type(flat) is not tuple:
+        return flat
+    return Run(*flat[1]) if flat[0] == "run" else Ended(flat[0], Report(*flat[1]), *flat[2:])

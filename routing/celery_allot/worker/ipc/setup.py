@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from celery_allot.ledger.schema.labels import LabelSpec
@@ -115,12 +116,12 @@ class Setup:
     def period(self) -> float:
         return self.ctx.settings.lease_seconds
 
-    @property
+    @cached_property
     def trusted(self) -> float:
         """How long after sending a renewal the leases are surely still held."""
         return self.ctx.settings.trusted_seconds
 
-    @property
+    @cached_property
     def call_timeout(self) -> float:
         return min(2.0, self.period / 4)
 

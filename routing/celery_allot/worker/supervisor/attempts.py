@@ -48,7 +48,8 @@ class Attempts:
                 self._describe(grant, lacks_process=True)
             else:
                 self._start(grant, claimed, stopped=grant.record.token in stops)
-        self.start_suspects(stops)
+        if self.suspects:
+            self.start_suspects(stops)
 
     def start_suspects(self, stops: Collection[int] = ()) -> None:
         for each in self.suspects.withdraw(stops, everyone=bool(self._state.closing)):
@@ -67,19 +68,19 @@ class Attempts:
         self.note_leaving()
 
     def release(self, executor: Executor, ended: jobs.Ended, is_stored: bool = False) -> None:
-        record, (outcome, report, redefined, _) = executor.record, ended
+        record, outcome, report = executor.record, ended.outcome, ended.report
         assert record
         if executor.peak > (report.peak or 0):
             report.peak = executor.peak
-        if isinstance(executor, Process) and outcome in ("success", "oom"):
-            self._pool.leftovers.learn(executor, record, report)
-        if isinstance(executor, Process) and executor.entry.started:
+        if isinstance(executor, Process):
+            if outcome in ("success", "oom"):
+                self._pool.leftovers.learn(executor, record, report)
             cached = executor.entry.memory_before - executor.memory_at_start
-            report.cached = cached if cached > SMALL else 0
+            report.cached = cached if cached > SMALL and executor.entry.started else 0
+            report.is_cold = executor.is_cold
         # The ledger has to look at these, so they do not simply make way for the next call.
         is_kept = report.sizing or (outcome == "failure" and "keep_failed" in record.shape)
         report.is_stored = is_stored
-        report.is_cold = isinstance(executor, Process) and executor.is_cold
         if outcome in ("unstarted", "skipped", "revoked"):
             self._shared.totals.add(record.name, -1)
         elif report.calls > 1:
@@ -91,7 +92,7 @@ class Attempts:
                 outcome=outcome,
                 id=None if is_kept else record.id,
                 report=report,
-                redefined=redefined,
+                redefined=ended.redefined,
                 died_with=executor.died_with if isinstance(executor, Thread) else 0,
             )
         )

@@ -11,7 +11,9 @@ from celery_allot.worker.ipc.shared import Stage, hash_id
 
 
 @dataclass(eq=False, kw_only=True)
-class Executor(abc.ABC):
+class Executor:
+    """No ABC, which would make each `isinstance` a call into Python."""
+
     pid: int
     entry: Any
     record: Task | None = None
@@ -39,12 +41,16 @@ class Executor(abc.ABC):
         """Tells the task to stop."""
 
 
-def assign(entry: Any, record: Task | None) -> None:
+def clear(entry: Any) -> None:
     entry.stage = Stage.IDLE
     entry.soft_limit = entry.hard_limit = entry.started = entry.killed = entry.stopped = 0
     entry.began = entry.lingers = entry.full = entry.notice = entry.moves_at = 0
     entry.item, entry.item_started, entry.charges = 0, 0, b""
-    entry.token = record.token if record else 0
+    entry.token = 0
+
+
+def assign(entry: Any, record: Task | None) -> None:
+    """To an entry that is clear."""
     if record:
-        entry.fenced, entry.id_hash = record.fence, hash_id(record.id)
+        entry.token, entry.fenced, entry.id_hash = record.token, record.fence, hash_id(record.id)
         entry.stage = Stage.SENT

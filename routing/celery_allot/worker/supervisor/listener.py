@@ -23,7 +23,10 @@ class Listener:
             self._pool.deafen(process)
             return
         for message in messages:
-            if isinstance(message, jobs.FromThread):
+            if isinstance(message, jobs.Ended):
+                if process.record and process.record.token in self._attempts.running:
+                    self._ended(process, message)
+            elif isinstance(message, jobs.FromThread):
                 self._hear(message.token, message.message)
             elif isinstance(message, jobs.Pulse | jobs.Interrupted):
                 self._threads.hear(process, message)
@@ -47,8 +50,6 @@ class Listener:
             executor.note_wait(message.begins)
         elif isinstance(executor, Thread):
             self._threads.note_end(executor, message)
-        elif isinstance(executor, Process):
-            self._ended(executor, message)
 
     def _ended(self, process: Process, ended: jobs.Ended) -> None:
         gave_up = process.warned or ended.report.failed_items or ended.outcome in _GAVE_UP

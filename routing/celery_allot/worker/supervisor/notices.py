@@ -32,6 +32,8 @@ class Notices:
 
     def hear(self, reply: Synced) -> bool:
         """The ledger repeats its notices until it withdraws them. Returns whether that is news."""
+        if not (reply.stops or self._told) and reply.evicted == self._evicted:
+            return False
         before = self._told, self._evicted
         self._told, self._evicted = {x.token: x for x in reply.stops.values()}, reply.evicted
         return (self._told, self._evicted) != before

@@ -4,7 +4,7 @@ import contextlib
 import os
 import select
 import signal
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from celery_allot.ledger.schema.tasks import Task
@@ -19,7 +19,7 @@ from celery_allot.worker.ipc import channel, jobs
 from celery_allot.worker.ipc.setup import Setup
 from celery_allot.worker.ipc.shared import SharedState
 from celery_allot.worker.supervisor.backoff import Backoff
-from celery_allot.worker.supervisor.executor import assign
+from celery_allot.worker.supervisor.executor import assign, clear
 from celery_allot.worker.supervisor.leftovers import Leftovers, set_up_of
 from celery_allot.worker.supervisor.process import IDLE_SECONDS, Gpus, Process
 from celery_allot.worker.supervisor.room import Room, booked
@@ -63,7 +63,7 @@ class Pool:
             assign(process.entry, record)
             if needs_room or self._send(process, job):
                 break
-            assign(process.entry, None)
+            clear(process.entry)
         else:
             if self.backoff.fault or not (process := self._fork(gpus, is_held=needs_room)):
                 self.backoff.refusing = True
@@ -94,15 +94,16 @@ class Pool:
             if process.kill_at is not None:
                 self.waiting.remove(process)
                 continue
-            name, wanted = process.record.name, booked(process.record).keys()
+            name = process.record.name
             # A trial is worth one more call's time, since every call after it can then be quick.
             seconds = min(1 + 2 * self.leftovers.seconds_of(name), _ROOM_SECONDS)
             is_late = system.now() > process.since + (
                 seconds if process.on_trial else _ROOM_SECONDS
             )
-            if not (short.isdisjoint(wanted) and self.room.make_for(process)):
+            is_behind = short and not short.isdisjoint(booked(process.record))
+            if is_behind or not self.room.make_for(process):
                 if not is_late:
-                    short |= wanted
+                    short.update(booked(process.record))
                     continue
                 if process.on_trial:
                     self.leftovers.bar_trials(name)
@@ -168,7 +169,7 @@ class Pool:
     def rest(self, process: Process) -> None:
         """Takes back a process whose lease the ledger has released."""
         has_run = bool(process.entry.started)
-        assign(process.entry, None)
+        clear(process.entry)
         process.record, process.job, process.since = None, None, system.now()
         process.kept, process.on_trial, process.is_waiting = None, 0, False
         if process.kill_at is None and process not in self._starting:
@@ -234,26 +235,29 @@ class Pool:
         self.follow()
 
     def _reuse(self, gpus: Gpus, record: Task | None) -> Process | None:
-        for process in self._best_first(gpus, record):
+        key, last = record and record.affinity, self._idle[-1] if self._idle else None
+        if not (
+            last and record and (last.gpus, last.affinity, last.name) == (gpus, key, record.name)
+        ):
+            last = None
+        elif self._suits(last, record):
+            return self._idle.pop()
+        for process in self._best_first(gpus, record, last):
             if not record or self._suits(process, record):
                 self._idle.remove(process)
                 return process
         return None
 
-    def _best_first(self, gpus: Gpus, record: Task | None) -> Iterator[Process]:
-        key, last = record and record.affinity, self._idle[-1] if self._idle else None
-        if last and record and (last.gpus, last.affinity, last.name) == (gpus, key, record.name):
-            yield last
-        else:
-            last = None
-        idle = [process for process in self._idle if process.gpus == gpus and process is not last]
+    def _best_first(self, gpus: Gpus, record: Task | None, but: Process | None) -> list[Process]:
+        key = record and record.affinity
+        idle = [process for process in self._idle if process.gpus == gpus and process is not but]
         own = [process for process in reversed(idle) if process.affinity in (key, None)]
         own.sort(key=lambda x: x.affinity != key or not (key or (record and x.name == record.name)))
         others = [process for process in idle if process.affinity not in (key, None)]
         # A few of other keys are spared, but not on GPUs, whose memory they share.
         if key and not gpus.ids and len(others) < _KEPT_FOR_KEYS and not self.backoff.fault:
             others = []
-        yield from own + others
+        return own + others
 
     def _suits(self, process: Process, record: Task) -> bool:
         suits = self.leftovers.suit(process, record)
@@ -307,7 +311,7 @@ class Pool:
 
         try:
             entry = self._shared.take_entry()
-            assign(entry, None)
+            clear(entry)
             with contextlib.ExitStack() as on_failure:
                 on_failure.callback(self._shared.give_back, entry)
                 ours, theirs = channel.pair()

@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from celery_allot.ledger.schema.base import Amounts
 from celery_allot.ledger.schema.tasks import Task
@@ -24,11 +24,14 @@ class Gpus(NamedTuple):
     share: int = 0
     """Of each, in units."""
 
-    @classmethod
-    def of(cls, record: Task | None) -> Self:
+    @staticmethod
+    def of(record: Task | None) -> "Gpus":
         if not (record and (ids := record.devices.get("gpu"))):
-            return cls()
-        return cls(tuple(ids), min(record.needs["gpu"], UNIT))
+            return _NO_GPUS
+        return Gpus(tuple(ids), min(record.needs["gpu"], UNIT))
+
+
+_NO_GPUS = Gpus()
 
 
 @dataclass(eq=False, kw_only=True)

@@ -48,14 +48,16 @@ class Room:
 
     def kept(self, also: Collection[object] = ()) -> Amounts:
         """By the processes that have no task, and by those in `also`, whose tasks have ended."""
-        total: Counter[str] = Counter()
+        total: Amounts = {}
         for each in self._processes:
             is_known = each.kept is not None or each.has_booked or each.gpus.ids
             if is_known and not each.is_shared and (not each.record or each in also):
-                total.update(self._leftovers.of(each))
+                for what, amount in self._leftovers.of(each).items():
+                    total[what] = total.get(what, 0) + amount
         # So that it seldom changes.
-        total["memory"] = round(total["memory"] / _STEP) * _STEP
-        return dict(+total)
+        if size := round(total.pop("memory", 0) / _STEP) * _STEP:
+            total["memory"] = size
+        return total
 
     def fits_a_trial(self, process: Process, asked: int) -> bool:
         """Whether one could start now, with nothing retired for it."""

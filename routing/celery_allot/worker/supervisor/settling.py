@@ -44,7 +44,7 @@ class Settling:
         """For a lease that is still held."""
         grant = self._link.held[token]
         self._overdue.append(
-            _Item(grant._replace(record=replace(grant.record, ending=ending)), note)
+            _Item(replace(grant, record=replace(grant.record, ending=ending)), note)
         )
 
     def start(self, endings: list[Delivery]) -> None:
@@ -89,7 +89,8 @@ class Settling:
             self._link.settled.append(settled)
 
     def _give_back(self, items: list[_Item]) -> None:
-        for (record, *_), note in items:
+        for delivery, note in items:
+            record = delivery.record
             if note:
                 note(False)
             else:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import psutil
+from msgspec.structs import replace
 
 from celery_allot.ledger.schema.working import Delivery
 from celery_allot.model.labels import THREAD_SLOTS
@@ -27,7 +28,7 @@ def marked(ending: Delivery) -> Delivery:
             task_id = envelope.headers["id"]
             mark = {"id": task_id, "suspect": True}
             envelope.headers[HEADER] = header.read(envelope.headers, task_id) | mark
-            return ending._replace(message=envelope.seal())
+            return replace(ending, message=envelope.seal())
     return ending
 
 

@@ -18,7 +18,7 @@ from celery_allot.worker.ipc import jobs
 from celery_allot.worker.ipc.setup import Setup
 from celery_allot.worker.ipc.shared import SharedState, Stage
 from celery_allot.worker.supervisor import limits
-from celery_allot.worker.supervisor.executor import Executor, assign
+from celery_allot.worker.supervisor.executor import Executor, assign, clear
 from celery_allot.worker.supervisor.pool import Pool
 from celery_allot.worker.supervisor.process import IDLE_SECONDS, Gpus, Process
 from celery_allot.worker.supervisor.settling import Settling
@@ -132,6 +132,7 @@ class Threads:
         if shared is None:
             self._pool.backoff.refusing = True
             return None
+        clear(entry)
         assign(entry, record)
         entry.pid, order = shared.process.pid, jobs.RunInThread(self._shared.index_of(entry), job)
         thread = Thread(pid=entry.pid, entry=entry, record=record, shared=shared, order=order)
@@ -162,6 +163,8 @@ class Threads:
     @property
     def stall(self) -> str | None:
         """How one of the processes makes no progress, if one makes none."""
+        if not self._processes:
+            return None
         return min((x.stall.cause for x in self._processes.values() if x.stall), default=None)
 
     @property
@@ -208,7 +211,7 @@ class Threads:
     def rest(self, thread: Thread) -> None:
         """Once the ledger has released its lease."""
         self._pool.backoff.refusing &= not thread.entry.started
-        assign(thread.entry, None)
+        clear(thread.entry)
         self._shared.give_back(thread.entry)
 
     def watch(self, now: float, passed: float) -> None:

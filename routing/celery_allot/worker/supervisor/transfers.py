@@ -6,6 +6,8 @@ In one piece, on a slow link, one could keep the consumer from its leases until 
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from celery_allot.ledger.client import Client
 from celery_allot.ledger.schema.parts import Part
 from celery_allot.ledger.schema.working import Delivery, Release
@@ -48,11 +50,13 @@ class Transfers:
 
     @property
     def are_under_way(self) -> bool:
-        return bool(self._uploads) or not all(x.is_whole for x in self._downloads.values())
+        if self._uploads or not self._downloads:
+            return bool(self._uploads)
+        return not all(each.is_whole for each in self._downloads.values())
 
     @property
     def has_an_ending(self) -> bool:
-        return any(each.is_ending for each in self._downloads.values())
+        return bool(self._downloads) and any(x.is_ending for x in self._downloads.values())
 
     def step(self) -> None:
         if not self.are_under_way:
@@ -83,7 +87,7 @@ class Transfers:
             else:
                 is_ready = each.is_whole or each.delivery.record.token in stopped
             if is_ready:
-                ready.append(self._downloads.pop(uid).delivery._replace(message=bytes(each.got)))
+                ready.append(replace(self._downloads.pop(uid).delivery, message=bytes(each.got)))
         return ready
 
     def begin_report(self) -> None:
@@ -95,7 +99,7 @@ class Transfers:
         if len(grant.message) <= BYTES_A_CALL:
             return grant
         self._uploads[grant.record.token] = _Upload(grant)
-        return grant._replace(message=b"")
+        return replace(grant, message=b"")
 
     def releasable(self, releases: list[Release]) -> list[Release]:
         """Those for the next sync. Any that must wait for its message is moved behind them."""
