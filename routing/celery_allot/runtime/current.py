@@ -3,8 +3,9 @@
 import enum
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from celery_allot.model.errors import ConfigError
 from celery_allot.runtime.lease import Lease
@@ -23,8 +24,7 @@ class Full(enum.IntEnum):
     """Its worker takes them, since only tasks that end can make the room."""
 
 
-@dataclass
-class Attempt:
+class Attempt(Struct):
     lease: Lease
     uid: str
     task_id: str

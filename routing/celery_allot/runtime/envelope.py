@@ -14,6 +14,7 @@ from kombu.utils.json import JSONEncoder, object_hook
 _LENGTH = 4
 _encode = JSONEncoder(separators=(",", ":")).encode
 _decode = json.JSONDecoder(object_hook=object_hook).raw_decode
+_decode_plain = json.JSONDecoder().raw_decode
 
 
 class Envelope(NamedTuple):
@@ -42,13 +43,14 @@ class Envelope(NamedTuple):
 
 def open_envelope(sealed: bytes) -> Envelope:
     end = _LENGTH + int.from_bytes(sealed[:_LENGTH])
-    head = _decode(sealed[_LENGTH:end].decode())[0]
+    text = sealed[_LENGTH:end].decode()
+    head = (_decode if "__type__" in text else _decode_plain)(text)[0]
     if len(head) == len(Envelope._fields):
-        lacking = head.pop()
-        for at, usual in enumerate(_usual(head[0].get("id"))):
-            for name in lacking:
-                usual.pop(name, None)
-            head[at] = usual | head[at]
+        headers, properties = _usual(head[0].get("id"))
+        for name in head.pop():
+            headers.pop(name, None)
+            properties.pop(name, None)
+        head[:2] = headers | head[0], properties | head[1]
     return Envelope._make((*head, sealed[end:]))
 
 

@@ -61,9 +61,9 @@ class Lease(Lender):
         """Rises with every grant. A store that has seen a higher one can refuse a stale task."""
         self.rank = rank
         self.size = len(peers) or None
-        self.peers = [Peer(*peer) for peer in peers]
+        self.peers = [Peer(*peer) for peer in peers] if peers else []
         """In a gang, every member's host and address, by rank."""
-        self.devices = {label: list(ids) for label, ids in (devices or {}).items()}
+        self.devices = {label: list(ids) for label, ids in devices.items()} if devices else {}
         self._needs = self._first_needs = needs
         self._sizes = sizes
         self._labels, self._amend, self._notice = labels, amend, notice

@@ -95,7 +95,7 @@ class Requests:
     def __init__(self, setup: Setup, shared: SharedState) -> None:
         self.events = Events(setup, shared)
         self._setup = setup
-        self._app = setup.ctx.app
+        self._app, self._tasks = setup.ctx.app, setup.ctx.app.tasks
         self._accept = prepare_accept_content(self._app.conf.accept_content)
         self._utc = self._app.uses_utc_timezone()
         self._classes: dict[str, Any] = {}
@@ -103,14 +103,14 @@ class Requests:
         sharing.watch()
 
     def message(self, envelope: Envelope, redelivered: bool = False) -> Any:
-        route = {"exchange": envelope.exchange, "routing_key": envelope.routing_key}
+        headers, properties, exchange, key, content_type, content_encoding, body = envelope
         return Message(
-            envelope.body,
-            content_type=envelope.content_type,
-            content_encoding=envelope.content_encoding,
-            delivery_info=route | {"redelivered": redelivered},
-            properties=envelope.properties | {"priority": envelope.properties.get("priority") or 0},
-            headers=envelope.headers | {"redelivered": True} if redelivered else envelope.headers,
+            body,
+            content_type=content_type,
+            content_encoding=content_encoding,
+            delivery_info={"exchange": exchange, "routing_key": key, "redelivered": redelivered},
+            properties=properties | {"priority": properties.get("priority") or 0},
+            headers=headers | {"redelivered": True} if redelivered else headers,
             accept=self._accept,
         )
 
@@ -121,7 +121,7 @@ class Requests:
         """Raises if the task is not known here, or if its body cannot be decoded."""
         name = envelope.headers["task"]
         redelivered = record.deliveries > 1 or record.rejected
-        task = self._app.tasks[name]
+        task = self._tasks[name]
         kind = self._classes.get(name) or self._classes.setdefault(
             name, symbol_by_name(task.Request)
         )

@@ -12,7 +12,7 @@ import socket
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import billiard.common
 import billiard.einfo
@@ -248,17 +248,12 @@ def socket_of(connection: Any) -> socket.socket:
     return sock
 
 
-class Traced(NamedTuple):
-    result: Any
-    failure: Any
-    runtime: float | None
-    result_repr: str | None
-
-
-def trace(task: Any, request: Any) -> Traced:
+def trace(task: Any, request: Any) -> tuple[Any, Any, float | None, str | None]:
+    """Returns the result, the failure if there is one, the runtime and the result's repr."""
     fields = request.request_dict
-    fields.update(request._payload[2] or {}, is_eager=False)
-    return Traced(*task.__trace__(request.id, request.args, request.kwargs, fields))
+    # `_payload` has the same, behind a lock.
+    fields.update(request._Request__payload[2] or {}, is_eager=False)
+    return task.__trace__(request.id, request.args, request.kwargs, fields)  # type: ignore[no-any-return]
 
 
 def as_received(info: Any) -> Any:

@@ -1,6 +1,5 @@
 """Runs one attempt at a task, in a process or a thread, through Celery's Request and tracer."""
 
-import dataclasses
 import functools
 import logging
 import math
@@ -14,6 +13,7 @@ from billiard.einfo import ExceptionInfo
 from celery import signals, states
 from celery.app.trace import LOG_RECEIVED
 from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded
+from msgspec.structs import replace
 
 from celery_allot.ledger.schema.tasks import Phase, Report, Task
 from celery_allot.ledger.schema.working import Amendment, Described, Redefined
@@ -196,7 +196,8 @@ class Runner:
 
     def _run(self, job: jobs.Run, record: Task, lease: Lease, report: Report) -> str:
         envelope = open_envelope(job.message)
-        own = header.read(envelope.headers, envelope.headers["id"])
+        headers = envelope.headers
+        own = header.read(headers, headers["id"]) if HEADER in headers else {}
         self._chunk = Chunk(self._ctx, record, envelope) if record.run else None
         if self._chunk:
             named = {"id": record.id, HEADER: own | {"id": record.id}}
@@ -235,7 +236,8 @@ class Runner:
             return "failure"
 
         self._receive(request)
-        upstream.revoked_stamps().update(job.revoked_stamps)
+        if job.revoked_stamps:
+            upstream.revoked_stamps().update(job.revoked_stamps)
         if (request.expires or job.revoked_stamps) and request.revoked():
             return "revoked"
         if job.time_limits:
@@ -274,8 +276,8 @@ class Runner:
             if is_unheard and not others.needs_tracing(task, call, batch.values[batch.at]):
                 others.note(call.record, "success")
                 continue
-            own = {"uid": call.record.uid, "task_id": call.record.id, "header": call.own}
-            current.running.begin(dataclasses.replace(attempt, **own))  # type: ignore[arg-type]
+            own = replace(attempt, uid=call.record.uid, task_id=call.record.id, header=call.own)
+            current.running.begin(own)
             self._receive(other := self._requests.build(call.envelope, call.record))
             others.note(call.record, self._trace(other, its := Report(), is_first=False), its)
         report.companions = others.end

@@ -1,6 +1,5 @@
 """A call needs what its task's definition on this worker says, with the call's own options."""
 
-import functools
 import operator
 from collections.abc import Mapping
 
@@ -33,15 +32,19 @@ def change_on_grant(
     ctx: AppContext, record: Task, task: str, own: header.Header, call: Call, report: Report
 ) -> Redefined | None:
     """What has to change before a task that was granted to this worker may run, if anything."""
-    ask = functools.partial(wanted, ctx, task, own, call)
+    # The calls of a line ask the same question one after another.
+    lease = record.shape, record.needs, record.is_preemptible, bool(record.batch)
+    known, granted, is_fixed = ctx.cache.get(("granted", task), (None, None, False))
+    if is_fixed and granted == lease and "options" not in own:
+        return None
     try:
         try:
-            request = ask()
+            request = wanted(ctx, task, own, call)
         except ResourcesFailed:
             if record.request.bundles[0].definition == definition_of(ctx, record.name):
                 # The same code has answered for these arguments where they were sent from.
                 return None
-            request = outages.sit_out(ctx, task, ask)
+            request = outages.sit_out(ctx, task, lambda: wanted(ctx, task, own, call))
     except UnknownLabel:
         # The call itself names it, so it is left to the workers that declare it.
         shape = record.request
@@ -55,13 +58,10 @@ def change_on_grant(
             bundle.requires = "label:" + min(unknown)
         return Redefined(shape=shape.packed(), sizes=record.sizes)
     request = sizing.learnt(ctx, record, own, request, report)
-    # The calls of a line ask the same question one after another.
-    question = request, record.shape, record.needs, record.is_preemptible, bool(record.batch)
-    if ctx.cache.get(("granted", task)) == question:
-        return None
-    if not _is_granted(ctx, record, request):
+    if (known, granted) != (request, lease) and not _is_granted(ctx, record, request):
         return redefined(ctx, record, own, request, True)
-    ctx.cache["granted", task] = question
+    # Only a request that depends on nothing of its call is the same object twice.
+    ctx.cache["granted", task] = request, lease, request is known and not request.memory_up_to
     return None
 
 

@@ -34,8 +34,10 @@ def put(token: int = 0, pid: int = 0) -> None:
     """In a task process: marks itself, or its child `pid`, and all that either then starts."""
     if sys.platform == "linux":
         mark = (worker * _PIDS + os.getpid()) * _ATTEMPTS + attempt_of(token)
-        with contextlib.suppress(OSError, ValueError):
+        try:
             resource.prlimit(pid, _LOCKS, (mark, resource.RLIM_INFINITY))
+        except (OSError, ValueError):
+            return
 
 
 def pass_on(pid: int) -> None:
