@@ -7,7 +7,8 @@ nobody else has since, so each attempt counts once.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from msgspec.structs import asdict
@@ -45,10 +46,11 @@ def fold(client: Client) -> int | None:
     """Takes one step. Returns how many entries are left, or None if there were none."""
     page, minutes = history.read(client), _ByMinute(Totals)
     to = page.head.after + len(page.entries)
-    for number, entry in page.numbered():
-        _count(entry, minutes)
+    for _, alike in groupby(page.numbered(), _kind):
+        numbers, entries = zip(*alike, strict=True)
+        _count(entries, minutes)
         if len(minutes) > _RECORDS_A_STEP:
-            to = number
+            to = numbers[-1]
             break
     if to == page.head.folded:
         return None
@@ -121,24 +123,46 @@ def _add_amounts(to: dict[str, float], amounts: Mapping[str, float], times: floa
         to[known] = to.get(known, 0) + amount * times
 
 
-def _count(entry: HistoryEntry, minutes: _ByMinute) -> None:
-    """What it held is spread over its run. All else counts where it ended."""
-    ended, sizes, asked = entry.ended / SECOND, entry.sizes, entry.asked
-    minute, waited = int(ended) // MINUTE * MINUTE, entry.waited / SECOND
-    all_waited, calls, failed = waited + entry.batch_waited / SECOND, entry.calls, entry.failed
-    held = {label: to_number(units, label in sizes) for label, units in entry.needs.items()}
-    spent = {label: to_number(units, label in sizes) for label, units in entry.settled.items()}
-    seconds = _by_minute(entry.granted / SECOND, ended) if entry.granted else ()
-    given_back = [
-        (label, to_number(each.amount, label in sizes), _by_minute(start, each.since / SECOND))
-        for label, each in entry.given_back.items()
-        if (start := (entry.granted or 0) / SECOND)
-    ]
+def _kind(numbered: tuple[int, HistoryEntry]) -> tuple[object, ...]:
+    """Entries that agree in this go to the same records."""
+    entry = numbered[1]
+    minute, request = entry.ended // SECOND // MINUTE, (entry.needs, entry.shape, entry.sizes)
+    return minute, entry.name, request, entry.given_back, entry.waited_for
+
+
+def _count(entries: Sequence[HistoryEntry], minutes: _ByMinute) -> None:
+    """They are of one kind. What each held is spread over its run. All else counts at its end."""
+    first = entries[0]
+    minute, sizes, asked = first.ended // SECOND // MINUTE * MINUTE, first.sizes, first.asked
+    held = {label: to_number(units, label in sizes) for label, units in first.needs.items()}
+    calls = failed = batched = all_waited = waited = 0
+    spent, seconds = defaultdict[str, float](int), defaultdict[int, float](int)
+    given_back = []
+    for entry in entries:
+        calls, failed = calls + entry.calls, failed + entry.failed
+        batched, wait = batched + entry.batch_done, entry.waited
+        all_waited, waited = all_waited + wait + entry.batch_waited, max(waited, wait)
+        for label, units in entry.settled.items() if entry.spends else ():
+            spent[label] += to_number(units, label in sizes)
+        if granted := (entry.granted or 0) / SECOND:
+            for start, length in _by_minute(granted, entry.ended / SECOND):
+                seconds[start] += length
+            for label, each in entry.given_back.items():
+                amount = to_number(each.amount, label in sizes)
+                given_back.append((label, amount, _by_minute(granted, each.since / SECOND)))
+        if (report := entry.report) and report.ran is not None:
+            totals, cpu = minutes[minute, "task", entry.name], report.cpu or 0
+            totals.ran, totals.cpu_seconds = totals.ran + report.ran, totals.cpu_seconds + cpu
+            totals.peak_memory = max(totals.peak_memory, entry.peak_memory or 0)
+            totals.asked_memory = max(totals.asked_memory, entry.needs.get("memory", 0))
+            totals.asked_cpu = max(totals.asked_cpu, held.get("cpu", 0))
+            if report.ran > _LONG_ENOUGH:
+                totals.peak_cpu = max(totals.peak_cpu, cpu / report.ran)
     keys = [label for label in asked if ":" in label]
-    amounts = wide = held, spent
+    amounts = wide = held, dict(spent)
     if keys:
         wide = by_family(held), by_family(spent)
-    rows = [("task", entry.name, wide), *(("label", x, wide) for x in set(map(family, asked)))]
+    rows = [("task", first.name, wide), *(("label", x, wide) for x in set(map(family, asked)))]
     rows += ((family(key), key, amounts) for key in keys if family(key) != ONE_PER_HOST)
     for group, name, (its_held, its_spent) in rows:
         totals = minutes[minute, group, name]
@@ -149,28 +173,21 @@ def _count(entry: HistoryEntry, minutes: _ByMinute) -> None:
             for start, length in its_seconds if group != "label" or name == shown else ():
                 _add_amounts(minutes[start, group, name].held, {shown: amount}, length)
         if group == "label":
-            totals.batched += entry.batch_done
+            totals.batched += batched
             its_held, its_spent = _only(its_held, name), _only(its_spent, name)
         else:
             _wait(totals, all_waited, waited)
         if its_spent:
             _add_amounts(totals.spent, its_spent, 1)
-        for start, length in seconds:
+        for start, length in seconds.items():
             _add_amounts(minutes[start, group, name].held, its_held, length)
-    if entry.waited_for:
-        _wait(minutes[minute, "label", family(entry.waited_for)], all_waited, waited)
-    if (report := entry.report) and report.ran is not None:
-        totals, cpu = minutes[minute, "task", entry.name], report.cpu or 0
-        totals.ran, totals.cpu_seconds = totals.ran + report.ran, totals.cpu_seconds + cpu
-        totals.peak_memory = max(totals.peak_memory, entry.peak_memory or 0)
-        totals.asked_memory = max(totals.asked_memory, entry.needs.get("memory", 0))
-        totals.asked_cpu = max(totals.asked_cpu, held.get("cpu", 0))
-        if report.ran > _LONG_ENOUGH:
-            totals.peak_cpu = max(totals.peak_cpu, cpu / report.ran)
+    if first.waited_for:
+        _wait(minutes[minute, "label", family(first.waited_for)], all_waited, waited)
 
 
-def _wait(totals: Totals, in_all: float, longest: float) -> None:
-    totals.waited, totals.longest_wait = totals.waited + in_all, max(totals.longest_wait, longest)
+def _wait(totals: Totals, in_all: int, longest: int) -> None:
+    totals.waited += in_all / SECOND
+    totals.longest_wait = max(totals.longest_wait, longest / SECOND)
 
 
 def _only(amounts: Mapping[str, float], label: str) -> dict[str, float]:
