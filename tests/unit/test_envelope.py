@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime
 
 import pytest
 from celery import Celery
@@ -20,6 +21,7 @@ def envelope(**options):
         envelope(),
         envelope(retries=2, root_id="another", time_limit=3, ignore_result=True, shadow="other"),
         Envelope({"id": "an-id", "task": "a.task", "mine": None}, {"priority": 0}, *ROUTE, b""),
+        Envelope({"id": "an-id", "mine": datetime(2020, 1, 2, tzinfo=UTC)}, {}, *ROUTE, b""),
     ],
 )
 def test_a_message_comes_back_with_the_very_headers_that_it_had(message):

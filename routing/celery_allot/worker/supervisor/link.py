@@ -111,20 +111,12 @@ class Link:
             self._join()
         self._transfers.step()
         releases = self._transfers.releasable(self.releases)
-        call = Sync(
-            id=self._offer.id,
-            seq=0,
-            acked=0,
-            settled=self.settled,
-            returned=self.returned,
-            closing=closing,
-            fault=fault,
-            stall=self.stall,
-            endings=0 if self._transfers.has_an_ending else endings,
-            review=review,
-            kept=self.kept,
-            wants_room=self.wants_room,
-        )
+        call = Sync(id=self._offer.id, seq=0, acked=0, stall=self.stall)
+        call.settled, call.returned = self.settled, self.returned
+        call.closing, call.fault, call.endings, call.review = closing, fault, endings, review
+        call.kept, call.wants_room = self.kept, self.wants_room
+        if self._transfers.has_an_ending:
+            call.endings = 0
         while True:
             self._seq += 1
             call.seq, call.acked, sent = self._seq, self._acked, system.now()
@@ -148,10 +140,8 @@ class Link:
         self._known.roster, self._known.workers = reply.roster, reply.workers
         del self.releases[: len(releases)], self.settled[:], self.returned[:]
         self._progress.confirm()
-        done = Exchange(reply, sent, [], [], [], {})
-        for stop in reply.stops.values():
-            if not stop.notice:
-                done.stops[stop.token] = stop.signal
+        stops = {x.token: x.signal for x in reply.stops.values() if not x.notice}
+        done = Exchange(reply, sent, [], [], [], stops)
         for release in releases:
             self.held.pop(release.token, None)
             self._progress.forget(release.token)
@@ -166,8 +156,7 @@ class Link:
             elif delivery.record.token not in self.held:
                 self.held[delivery.record.token] = delivery
                 done.grants.append(delivery)
-        for token in self.refused:
-            done.stops[token] = None
+        done.stops.update(dict.fromkeys(self.refused))
         reply.more = reply.more or bool(self.releases) or self._transfers.are_under_way
         return done
 

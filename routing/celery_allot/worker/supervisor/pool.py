@@ -235,14 +235,12 @@ class Pool:
         self.follow()
 
     def _reuse(self, gpus: Gpus, record: Task | None) -> Process | None:
-        key, last = record and record.affinity, self._idle[-1] if self._idle else None
-        if not (
-            last and record and (last.gpus, last.affinity, last.name) == (gpus, key, record.name)
-        ):
-            last = None
-        elif self._suits(last, record):
-            return self._idle.pop()
-        for process in self._best_first(gpus, record, last):
+        key, tried, last = record and record.affinity, None, self._idle[-1] if self._idle else None
+        if last and record and (last.gpus, last.affinity, last.name) == (gpus, key, record.name):
+            if self._suits(last, record):
+                return self._idle.pop()
+            tried = last
+        for process in self._best_first(gpus, record, but=tried):
             if not record or self._suits(process, record):
                 self._idle.remove(process)
                 return process
