@@ -3,8 +3,8 @@
 import logging
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from celery_allot.ledger.reader import Reader
@@ -42,7 +42,7 @@ class DeclaredDead(Exception):
     """The ledger has given this worker's leases to others."""
 
 
-class Exchange(NamedTuple):
+class Exchange(Struct):
     reply: Synced
     sent: float
     released: list[int]
