@@ -28,4 +28,4 @@ for _, folder in ipairs({ "store", "limits", "hosts", "scheduler", "upkeep" }) d
 end
 files[root .. "calls"] = { read_globals = with(below, { "calls" }), globals = { "meta" } }
 files[root .. "calls/repair.lua"] = { globals = { "args" } }
-files[root .. "prelude.lua"] = { read_globals = { "store", "repair", "submissions" }, ignore = { "211", "221", "231", "241" } }
+files[root .. "prelude.lua"] = { read_globals = below, ignore = { "211", "221", "231", "241" } }

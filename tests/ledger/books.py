@@ -127,6 +127,7 @@ class Books:
         keys = {k: v for k, v in self.keys.items() if k not in self.expiring}
         for name in ("tasks", "lines", "hosts", "usage", "labels", "quotas", "profiles", "forming"):
             keys[name] = self.records(name)
+        keys |= {k: unpack(v) for k, v in keys.items() if k.startswith("use:")}
         keys["history"] = [unpack(entry) for entry in keys.get("history", ())]
         keys["timers"] = set(keys.get("timers", ()))
         keys["meta"], *keys["workers"] = (

@@ -35,7 +35,7 @@ REPLIES = {
     **dict.fromkeys(("join", "report"), working.Identity),
     **dict.fromkeys(("purge", "discard"), operating.Purged),
     **dict.fromkeys(("abandon", "deregister", "note_server", "refile"), Record),
-    **dict.fromkeys(("set_limit", "share", "unreserve", "take_inbox"), Record),
+    **dict.fromkeys(("set_limit", "share", "unreserve", "flush"), Record),
     "follow_up": sending.FollowedUp,
     "read_labels": operating.LabelStates,
     "pause": operating.Paused,

@@ -16,7 +16,6 @@ from celery_allot.ledger.schema.sending import Outcome
 from celery_allot.ledger.schema.tasks import Report, Terms
 from celery_allot.ledger.schema.working import Release
 from celery_allot.ledger.shapes import STRATEGIES
-from celery_allot.ledger.submitter import take_inbox
 from celery_allot.ledger.totals import catch_up
 from celery_allot.model.labels import family
 from tests.ledger.conformity import CHECK_REMEMBERED, check_reply
@@ -61,10 +60,10 @@ class LedgerMachine(RuleBasedStateMachine):
         super().__init__()
         self.rig = Rig(server, (*edits, CHECK_REMEMBERED))
         self.referee = Referee(self.rig)
-        # With a library of its own, since its calls would make the rig's forget its records.
-        self.auditor = ClockedClient(self.rig.client.address, Keys("allot"))
-        self.auditor.after_each = partial(check_reply, "audit")
-        self.auditor.command("PING")
+        self.rig.observer.after_each = partial(check_reply, "audit")
+        self.outsider = ClockedClient(self.rig.client.address, Keys("allot"))
+        """For calls that the referee does not judge."""
+        self.outsider.command("PING")
         self.owed, self.finished = set(), set()
         self.reservations, self.parents, self.starts = [], {}, []
         self.saved, self.restarted = None, -1
@@ -111,7 +110,7 @@ class LedgerMachine(RuleBasedStateMachine):
         """Any call begins with this, but as a call of its own it can be judged."""
         self.referee.note_push()
         if self.books.pushed():
-            assert take_inbox(self.rig.client) and not self.books.pushed()
+            assert self.rig.client.flush() and not self.books.pushed()
 
     def _room_in_backlog(self, made):
         """How many such calls `max_waiting` admits in one submit, if it applies to them."""
@@ -766,7 +765,7 @@ class LedgerMachine(RuleBasedStateMachine):
     @invariant()
     def check(self):
         assert self.owed <= self.books.tasks.keys(), "a task is lost"
-        assert not list(audit(self.auditor)), "the audit raises a false alarm"
+        assert not list(audit(self.rig.observe())), "the audit raises a false alarm"
         self._what_a_worker_runs_is_leased()
         self._nothing_waits_that_could_run()
 
@@ -827,12 +826,11 @@ class LedgerMachine(RuleBasedStateMachine):
             worker.kill()
         assert self.books.leftovers() <= {"wakes"}
         assert all(name.startswith("host:") for name in self.books.keys["timers"])
-        self.auditor.after_each = lambda reply: None
-        catch_up(self.auditor)
+        catch_up(self.outsider)
         assert rig.redis.llen(rig.client.keys("history")) <= 20
         assert not any(host["used"] or host["last"] for host in self.books.hosts.values())
 
     def teardown(self):
-        with closing(self.rig), closing(self.auditor):
+        with closing(self.rig), closing(self.outsider):
             if sys.exc_info()[0] is None:
                 self.drain_everything()

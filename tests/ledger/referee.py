@@ -49,6 +49,7 @@ class Referee:
             # A ledger that has gone back to before a grant cannot know that it started.
             tokens = {task.get("token") for task in books.tasks.values()}
             self._started = {uid: x for uid, x in self._started.items() if x in tokens}
+        self.seen |= {"journal"} if self.rig.has_journal() else set()
         if not books.differs_from(before):
             return
         books.check()
@@ -82,7 +83,7 @@ class Referee:
         self.seen |= {x for task in books.tasks.values() for x in ("grain", "is_lost") if x in task}
         self.seen |= {"discard"} & {script}
         self.seen |= {"order", "pause", "budget"} & set(books.meta.get("parked", ()))
-        self.seen |= {"take_inbox"} & {script}
+        self.seen |= {"flush"} & {script}
         self.seen |= {"released" for lease in books.leases.values() if "released" in lease}
         # A report or a purge is several calls, and a repeat of one of them may take the next step.
         has_more = script in ("report", "purge")

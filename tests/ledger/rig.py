@@ -5,15 +5,17 @@ from copy import copy
 from msgspec.structs import replace
 
 from celery_allot.ledger import shapes
+from celery_allot.ledger.address import Address
 from celery_allot.ledger.schema.labels import LabelSpec
 from celery_allot.ledger.schema.operating import NoteServer
+from celery_allot.ledger.schema.repair import RepairCall
 from celery_allot.ledger.schema.requests import Shape
 from celery_allot.ledger.schema.working import Redefined, Refiled
 from celery_allot.ledger.transitions import SECOND
 from celery_allot.model.amounts import UNIT
 from celery_allot.model.host_patterns import matching
 from tests.ledger.books import Books
-from tests.support.simulator import Simulator, line_of
+from tests.support.simulator import Call, ClockedClient, Simulator, line_of
 
 PERIOD = 30
 LABELS = {
@@ -39,12 +41,20 @@ SMALL_STEPS = (
     ("scheduler/slots", "BACKLOG_A_CALL = 2"),
     ("scheduler/idle", "STREAK, MOST = 1, 2"),
     ("store/inbox", "LEAST_BACKLOG = 1"),
+    ("store/journal", "MOST = 3"),
     ("scheduler/entries", "MOST = 2"),
     ("hosts/search", "COMPARED, SCANNED = 1, 1"),
     ("upkeep/roster", "REAP_STEP = 2"),
     ("store/timers", "STEP = 2"),
     ("hosts/workers", "workers.CLAIMS = 2"),
 )
+_COPY = """
+local keys = redis.call('KEYS', '*')
+redis.call('SELECT', 1)
+redis.call('FLUSHDB')
+redis.call('SELECT', 0)
+for _, key in ipairs(keys) do redis.call('COPY', key, key, 'DB', 1) end
+"""
 _WHERE = ("name", "queue", "on_host", "pinned", "code", "strict", "where", "time_limit")
 _SPANS = ("lifetime", "time_limit", "time_limits")
 
@@ -68,13 +78,31 @@ class Rig(Simulator):
         super().__init__(server.url(), edits=edits, period=PERIOD)
         self.caps, self.quotas, self.drained, self.backlogs = {}, {}, set(), {}
         self.client.command("PING")
+        # With a library of its own, since its calls would make the rig's forget its records.
+        own = (*edits, ("store/store", "-- Of the observer."))
+        self.observer = ClockedClient(Address(server.url(1)), self.client.keys, own)
+        self.observer.command("PING")
+        self._copy = server.client(1)
 
     def close(self):
-        self.client.close()
-        self.redis.close()
+        for each in (self.client, self.redis, self.observer, self._copy):
+            each.close()
+
+    def observe(self):
+        """Gives the observer a copy of the ledger, in which the journal has been followed."""
+        self.redis.eval(_COPY, 0)
+        self.observer.now = self.client.now - 1
+        # It does nothing else, and leaves the inbox as it is.
+        self.observer.send(Call("repair", RepairCall(), ()))
+        return self.observer
+
+    def has_journal(self):
+        return self.redis.hexists(self.client.keys("meta"), "journal")
 
     def books(self):
-        return Books(self.redis, self.client.now)
+        """Looking changes nothing, so a journal goes on."""
+        is_copied = self.has_journal() and self.observe()
+        return Books(self._copy if is_copied else self.redis, self.client.now)
 
     def join(
         self, host, tasks=("job",), queues=("celery",), totals=(), code="v1", history=20, **quotas

@@ -172,7 +172,7 @@ def test_a_garbled_push_fails_alone(rig, sent):
     rig.redis.rpush(inbox_of(rig), "no line", "bad", "bad", b"\xc1\xff", message, "no time")
     sent.append(rig.send(CPU))
     with pytest.raises(LedgerNotReady):
-        rig.settle()
+        rig.wait(1)
     repair(rig)
 
     assert "job[bad] was set aside" in repaired(rig.client)

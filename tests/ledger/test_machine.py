@@ -65,7 +65,7 @@ def test_no_order_of_calls_breaks_a_rule(ledger_server, edits):
 @BOTH_WAYS
 @pytest.mark.parametrize(
     ("stream", "sight"),
-    [("churn", "pull"), ("trickle", "resumed"), ("burst", "take_inbox"), ("preempt", "preemption")],
+    [("churn", "pull"), ("trickle", "resumed"), ("burst", "flush"), ("preempt", "preemption")],
 )
 def test_a_stream_of_one_kind_breaks_no_rule(ledger_server, edits, stream, sight):
     seen = set()
@@ -88,7 +88,7 @@ def test_no_gang_is_left_waiting_in_a_fleet_too_large_for_one_look(ledger_server
     for run in range(RUNS // 4):
         random, machine = Random(SEED * RUNS + run), LedgerMachine(ledger_server, SMALL_STEPS)
         rig = machine.rig
-        with closing(rig), closing(machine.auditor):
+        with closing(rig), closing(machine.outsider):
             for host in range(8):
                 tasks = ["job", "rare"] if random.random() < 0.4 else ["job"]
                 rig.join(f"h{host}", tasks, cpu=random.choice([2, 3]), memory=random.choice([1, 4]))

@@ -4,7 +4,8 @@ from celery_allot.ledger.schema.requests import Within
 
 SIGHTS = {
     *("ending", "held hosts", "held cap", "gang", "reservation", "lender", "devices", "recovery"),
-    *("pull", "pull with use", "pull with spends", "take_inbox", "varies", "grain", "preemption"),
+    *("pull", "pull with use", "pull with spends", "flush", "journal"),
+    *("varies", "grain", "preemption"),
     *("fault", "regrouping", "port", "again", "outboxes", "returned", "discard"),
     *("held budget", "budget", "order", "pause", "released"),
     *("backfill", "later option", "held lenders", "merged"),

@@ -1,7 +1,5 @@
 """A repair of any state that the ledger's machine reaches keeps all of that machine's rules."""
 
-from unittest.mock import patch
-
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import invariant, run_state_machine_as_test
 
@@ -22,11 +20,10 @@ class Repairing(LedgerMachine):
         self.steps += 1
         if self.steps % STEPS_BETWEEN_REPAIRS:
             return
-        self.auditor.now = self.rig.client.now
-        with patch.object(self.auditor, "after_each"):
-            assert self.auditor.repair(RepairCall(begin=True, force=True))
-        self.rig.client.now = self.auditor.now
-        assert repaired(self.auditor) == []
+        self.outsider.now = self.rig.client.now
+        assert self.outsider.repair(RepairCall(begin=True, force=True))
+        self.rig.client.now = self.outsider.now
+        assert repaired(self.outsider) == []
         # The referee has not seen the repair. A restart has it start afresh.
         self.saved = self.rig.save()
         self.restart("all")

@@ -85,6 +85,14 @@ class Client:
                 raise
         return self._call(name, packed, *rest)
 
+    def flush(self) -> bool:
+        """Returns whether the journal and the inbox are now empty. If not, they are safe."""
+        try:
+            self.run("flush", Record())
+        except AllotError:
+            return False
+        return True
+
     def repair_step(self, call: RepairCall) -> RepairReply:
         reply = RepairReply.decode(self.run("repair", call))
         # Who asked for it reads the findings afterwards.

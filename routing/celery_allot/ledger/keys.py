@@ -3,7 +3,8 @@
 
 A repair deletes the keys marked * and builds them again from the others.
 
-meta                 hash    format: the version; seq: the last place given out; state: the rest
+meta                 hash    format: the version; seq: the last place given out; state: the rest;
+                             journal<...>: the latest pulls: see lua/store/journal.lua
 tasks                hash    submission -> task, gang, reservation or bundle, with its lease if any
 messages             hash    submission -> the Celery message
 ids                  hash    Celery task id -> its latest submission

@@ -10,7 +10,6 @@ from celery_allot.ledger.keys import FORMAT
 from celery_allot.ledger.schema.base import Record, raw, text
 from celery_allot.ledger.schema.meta import Meta
 from celery_allot.ledger.schema.tasks import Task
-from celery_allot.ledger.submitter import take_inbox
 
 PAGE = 100
 _COMMANDS_A_TRIP = 100
@@ -24,20 +23,23 @@ class Reader:
 
     def __init__(self, client: Client, app: str = "proj") -> None:
         self.client, self.app = client, app
-        clock, (version, state) = client.commands(
-            [("TIME",), ("HMGET", self.key("meta"), "format", "state")]
-        )
+        meta = "HMGET", self.key("meta"), "format", "state", "journal"
+        clock, (version, state, journal) = client.commands([("TIME",), meta])
         if version is None and not client.is_cluster:
             version = client.command("HGET", raw(f"{client.keys.outer}meta"), "format")
         if version is not None and text(version) != str(FORMAT):
             raise client.wrong_format(text(version))
-        self.now = int(clock[0]) * 1_000_000 + int(clock[1])
         self.meta = Meta.decode(state) if state else Meta()
         if self.meta.repair and self.meta.repair.migrating:
             raise client.under_repair(migrating=True)
-        is_open = self.meta.inbox and not self.meta.repair
-        if is_open and client.command("LLEN", self.key("inbox", self.meta.inbox or "")) > 1:
-            take_inbox(client)
+        if not self.meta.repair and (journal or self._has_pushes()) and client.flush():
+            clock, (_, state, _) = client.commands([("TIME",), meta])
+            self.meta = Meta.decode(state) if state else Meta()
+        self.now = int(clock[0]) * 1_000_000 + int(clock[1])
+
+    def _has_pushes(self) -> bool:
+        name = self.meta.inbox
+        return bool(name and self.client.command("LLEN", self.key("inbox", name)) > 1)
 
     def key(self, *parts: str) -> bytes:
         return raw(self.client.keys(*parts))

@@ -12,7 +12,7 @@ from celery_allot.ledger.schema import sending
 from celery_allot.ledger.schema.base import Packed, raw
 from celery_allot.ledger.schema.requests import Shape
 from celery_allot.ledger.shapes import line_id
-from celery_allot.model.errors import AllotError, LedgerNotReady
+from celery_allot.model.errors import LedgerNotReady
 
 _RECORD_BYTES = 1024
 _ENTRY_BYTES = 2**14
@@ -87,18 +87,9 @@ class Submitter:
         with contextlib.suppress(LedgerNotReady):
             length = self._client.command("RPUSHX", inbox.key, *call, inbox.now + int(age * 1e6))
         is_full = length > _ITEMS_A_CALL * _CALLS_AN_INBOX
-        if not length or (is_full and not take_inbox(self._client)):
+        if not length or (is_full and not self._client.flush()):
             self._inbox = None
         return bool(length)
-
-
-def take_inbox(client: Client) -> bool:
-    """Returns whether its calls are in their lines. If not, they are safe where they are."""
-    try:
-        client.run("take_inbox", sending.TakeInbox())
-    except AllotError:
-        return False
-    return True
 
 
 def _submitted(task: sending.Submission, message: bytes) -> tuple[bytes, ...]:

@@ -46,28 +46,6 @@ local function open(name)
   return (format ~= FORMAT or meta.repair) and repair.stand_in(name, format)
 end
 
--- These leave the inbox as it is: they change nothing, or come before the ledger can be trusted.
-local function leaves_inbox(name)
-  return name == 'note_server' or name == 'repair' or name == 'audit'
-    or string.find(name, '^read_') or string.find(name, '^explain_')
-end
-
-local function run(name)
-  local clock = call('TIME')
-  args, now = unpack_one(argv[1]), clock[1] * SECOND + clock[2]
-  local stand_in = open(name)
-  if stand_in then return stand_in end
-  if meta.inbox and not leaves_inbox(name) and submissions.take_inbox() then open(name) end
-  return calls[name]()
-end
-
--- While a slot is half moved, Redis refuses each key that this node lacks, but only once a function
--- comes to it, perhaps between two writes. A key that never exists brings that out first.
-local function is_moving(meta_key)
-  local absent = meta_key .. ':none'
-  return not pcall(call, 'EXISTS', absent) and redis.acl_check_cmd('EXISTS', absent)
-end
-
 -- Gives a failure the code by which the client knows it. Redis's own codes pass through.
 local function coded(failure)
   local text = type(failure) == 'table' and failure.err or tostring(failure)
@@ -76,6 +54,62 @@ local function coded(failure)
   -- Within a function, Redis gives an ACL's refusal no code of its own.
   if string.find(text, '^ERR ACL ') or string.find(text, '^ERR The user ') then return 'NOPERM ' .. rest end
   return 'ALLOTDAMAGE ' .. text
+end
+
+-- See store/journal.lua. Only a sync can go on from changes that are not written.
+local function follow_journal(name, time)
+  for _, item in ipairs(journal.unread()) do
+    now = item.at
+    for i = 1, #resets do resets[i]() end
+    pulls.replay(item)
+  end
+  now = time
+  if name == 'sync' then return end
+  pulls.write()
+  store.commit(NONE, true)
+  open(name)
+end
+
+-- What it had is then as lost as the last writes before a restart: workers report it after the repair.
+local function give_up_journal(name, time, failure)
+  if not string.find(coded(failure), '^ALLOTDAMAGE') then error(failure, 0) end
+  now = time
+  open(name)
+  strays.report('the journal could not be followed')
+  meta.repair, meta.doubt = { since = now }, now
+  store.commit(NONE)
+  return open(name)
+end
+
+-- For a call that may commit nothing itself.
+local function take_inbox(name)
+  local has_calls, is_brief = submissions.take_inbox()
+  if not has_calls then return end
+  store.commit(NONE, is_brief)
+  open(name)
+end
+
+local function run(name)
+  local clock = call('TIME')
+  local time = clock[1] * SECOND + clock[2]
+  args, now = unpack_one(argv[1]), time
+  inbox.forget()
+  local stand_in = open(name)
+  if not stand_in and journal.is_open() and not meta.repair then
+    local is_followed, failure = pcall(follow_journal, name, time)
+    stand_in = not is_followed and give_up_journal(name, time, failure)
+  end
+  if stand_in then return stand_in end
+  -- The last two come before the ledger can be trusted.
+  if meta.inbox and name ~= 'sync' and name ~= 'note_server' and name ~= 'repair' then take_inbox(name) end
+  return calls[name]()
+end
+
+-- While a slot is half moved, Redis refuses each key that this node lacks, but only once a function
+-- comes to it, perhaps between two writes. A key that never exists brings that out first.
+local function is_moving(meta_key)
+  local absent = meta_key .. ':none'
+  return not pcall(call, 'EXISTS', absent) and redis.acl_check_cmd('EXISTS', absent)
 end
 
 local function dispatch(name, given_keys, given_argv)

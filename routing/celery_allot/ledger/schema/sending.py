@@ -83,10 +83,6 @@ class Submit(Record, kw_only=True):
     """Nothing is stored unless this many bytes of the backlog's share of Redis are free."""
 
 
-class TakeInbox(Record, kw_only=True):
-    """take_inbox"""
-
-
 class Held(Record, kw_only=True):
     host: str
     needs: Amounts = {}
@@ -107,6 +103,7 @@ class Verdict(Record, kw_only=True):
     """From submit, refusal and reserve. Nothing is stored from a refused request on."""
 
     repeated: bool = False
+    """Sure only for a call that can be no entry, such as one that the broker has handed over."""
     gone: int = 0
     """How many that were to be replayed are no longer kept."""
     refused: Refusal | None = None

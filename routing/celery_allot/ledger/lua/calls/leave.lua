@@ -7,7 +7,7 @@ local worker = workers.get(args.id)
 if not worker then return pack({ closing = workers.is_dead(args.id) }) end
 if worker.dead or worker.closing then return pack({ closing = true }) end
 local is_needed = (meta.grace or 0) > now
-  or call('EXISTS', prefix .. 'held:' .. worker.id, prefix .. 'held:@' .. worker.host) > 0
+  or call('EXISTS', workers.held_by(worker.id), workers.held_by('@' .. worker.host)) > 0
   or call('SISMEMBER', prefix .. 'kept', worker.host) == 1
 if is_needed then return pack({}) end
 -- A line that the scheduler has yet to reach is not among the ties.

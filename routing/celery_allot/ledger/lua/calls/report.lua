@@ -39,7 +39,7 @@ end
 if args.tokens then
   local held = {}
   for _, token in ipairs(args.tokens) do held[token] = true end
-  for _, uid in ipairs(call('SMEMBERS', prefix .. 'held:' .. worker.id)) do
+  for _, uid in ipairs(call('SMEMBERS', workers.held_by(worker.id))) do
     local task = tasks.get(uid)
     if task and task.state == 'running' and task.worker == worker.id and not held[task.token] then
       states.release(task, 'unstarted')

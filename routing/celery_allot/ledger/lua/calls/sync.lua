@@ -14,6 +14,7 @@ if args.seq <= worker.seq then return { pack({ status = 'stale' }) } end
 
 local unanswered = args.acked < worker.seq and worker.claimed or NONE
 worker.seq = args.seq
+local is_in_a_row = meta.heard and meta.heard == meta.written and now - meta.heard < slots.QUANTUM
 -- Until it does more than pull and claim, little of `meta` changes.
 local is_brief = workers.hear(worker)
 workers.set_caller(worker)
@@ -31,6 +32,44 @@ local function deliver(uid, raw, message)
   claimed[count], parts[2 * count], parts[2 * count + 1] = uid, raw, #message <= BYTES and message or ''
 end
 
+local has_news = args.began or args.amendments or args.noticed or args.activities
+local is_quiet = is_brief and not (has_news or unanswered[1] or meta.idle or timers.are_due())
+if not is_quiet then
+  pulls.write()
+  is_brief = select(2, submissions.take_inbox()) and is_brief
+  if has_news then reply.unfenced = progress.hear(worker.id, args) end
+  if timers.are_due() then
+    is_brief = false
+    timers.run()
+  end
+  if meta.idle then idle.close(true) end
+end
+local is_done, pulled = NONE, 0
+if args.finished and not unanswered[1] then is_done, pulled = pulls.make(worker, args.finished, deliver) end
+
+local function with_news()
+  reply.roster, reply.workers = meta.roster, workers.count()
+  if meta.doubt or worker.stops or worker.evicted then
+    reply.doubt, reply.stops, reply.evicted = meta.doubt, worker.stops, worker.evicted
+  end
+  if bytes >= BYTES or timers.are_due() then reply.more = true end
+  if meta.timer_owner == worker.id then
+    reply.due, reply.fold = meta.due and meta.due - now, (meta.ended or 0) > (meta.folded or 0) or nil
+  end
+  reply.idle = meta.idle and idle.due_for(worker)
+  workers.save_sync(worker, claimed)
+  return reply
+end
+
+-- Nothing below would apply.
+if is_quiet and is_in_a_row and pulled == #argv - 1 and pulls.may_wait()
+  and not (args.settled or args.returned or args.review or args.kept or wants_room or worker.keeps)
+  and not (meta.behind or meta.recovery or meta.outbox or meta.outboxes or wakes.are_pending() or store.has_changes())
+  and not workers.has_grants(worker.id) then
+  parts[1] = store.put_off(with_news(), journal.add(worker.id, args.seq, argv))
+  return parts
+end
+
 local function hand_out(task, raw)
   wants_room = wants_room or task.devices or (task.needs or NONE).memory
   local gang = task.gang and tasks.get(task.gang)
@@ -39,15 +78,8 @@ local function hand_out(task, raw)
   return bytes < BYTES
 end
 
-if args.began or args.amendments or args.noticed or args.activities then
-  reply.unfenced = progress.hear(worker.id, args)
-end
-if timers.are_due() then
-  is_brief = false
-  timers.run()
-end
-if meta.idle then idle.close(true) end
-local is_done = args.finished and not unanswered[1] and pulls.make(worker, args.finished, deliver) or NONE
+pulls.write()
+is_brief = select(2, submissions.take_inbox()) and is_brief
 for i = 1, #argv - 1 do
   if not is_done[i] then progress.release(worker.id, unpack_one(argv[i + 1])) end
 end
@@ -100,16 +132,7 @@ if args.kept or worker.keeps or wants_room then
   leftovers.note(worker, args.kept)
   is_brief, reply.host = false, (wants_room or args.kept) and leftovers.beside(worker) or nil
 end
-reply.roster, reply.workers = meta.roster, workers.count()
-if meta.doubt or worker.stops or worker.evicted then
-  reply.doubt, reply.stops, reply.evicted = meta.doubt, worker.stops, worker.evicted
-end
-if claims == workers.CLAIMS or bytes >= BYTES or timers.are_due() then reply.more = true end
-if meta.timer_owner == worker.id then
-  reply.due, reply.fold = meta.due and meta.due - now, (meta.ended or 0) > (meta.folded or 0) or nil
-end
-reply.idle = meta.idle and idle.due_for(worker)
+if claims == workers.CLAIMS then reply.more = true end
 store.cancel_wakeup(worker.id)
-workers.save_sync(worker, claimed)
-parts[1] = store.commit(reply, is_brief)
+parts[1] = store.commit(with_news(), is_brief)
 return parts

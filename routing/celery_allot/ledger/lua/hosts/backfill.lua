@@ -21,7 +21,7 @@ local function leases_with_deadlines(host)
   local found, holders = {}, { '@' .. host.name }
   for id in pairs(host.workers) do holders[#holders + 1] = id end
   for _, holder in ipairs(holders) do
-    for _, uid in ipairs(call('SMEMBERS', prefix .. 'held:' .. holder)) do
+    for _, uid in ipairs(call('SMEMBERS', workers.held_by(holder))) do
       local lease = assert(tasks.get(uid), 'a lease has lost its record')
       found[#found + 1] = lease.lasts and lease or nil
     end

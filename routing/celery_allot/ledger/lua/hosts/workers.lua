@@ -1,6 +1,8 @@
 -- Workers: who is alive, what each can run, and its queue.
 
-local get, put, drop, own = store.table('workers', { has_layers = true })
+local get, put, drop, own = store.table('workers', {
+  layer = function(worker) return { seq = worker.seq, heard = worker.heard, claimed = worker.claimed } end,
+})
 local caller, for_caller
 on_each_call(function() caller = nil end)
 
@@ -9,6 +11,10 @@ workers.CLAIMS = 24
 
 workers.profile, workers.put_profile, workers.drop_profile = store.table('profiles')
 workers.get, workers.put, workers.drop = get, put, drop
+
+local queue_of = memos.of(function(id) return prefix .. 'queue:' .. id end)
+-- The key of the leases of a worker; or with `@` before its name, of those on a host that have no worker.
+workers.held_by = memos.of(function(holder) return prefix .. 'held:' .. holder end)
 
 function workers.is_dead(id)
   return call('EXISTS', prefix .. 'dead:' .. id) == 1
@@ -57,7 +63,7 @@ end
 function workers.choose(host, bundle)
   local best, fewest, is_alone = nil, nil, not next(host.workers, (next(host.workers)))
   for id, listed in pairs(host.workers) do
-    local leases = can_run(listed, bundle) and (is_alone and 0 or call('SCARD', prefix .. 'held:' .. id))
+    local leases = can_run(listed, bundle) and (is_alone and 0 or call('SCARD', workers.held_by(id)))
     if leases and (not best or leases < fewest or leases == fewest and id < best) then best, fewest = id, leases end
   end
   return best
@@ -68,20 +74,24 @@ function workers.deliver(task)
     for_caller[#for_caller + 1] = task
     return
   end
-  call('RPUSH', prefix .. 'queue:' .. task.worker, task.uid)
+  call('RPUSH', queue_of(task.worker), task.uid)
   store.notify(task.worker)
+end
+
+function workers.has_grants(id)
+  return call('EXISTS', queue_of(id)) == 1
 end
 
 -- Returns the next submission of the caller's queue, at the end of which are this call's own grants.
 function workers.next_grant()
-  local uid = not for_caller.reached and call('LPOP', prefix .. 'queue:' .. caller.id)
+  local uid = not for_caller.reached and call('LPOP', queue_of(caller.id))
   if uid then return uid end
   for_caller.reached = true
   return for_caller[1] and table.remove(for_caller, 1).uid
 end
 
 function workers.queue_unclaimed()
-  for i = 1, #for_caller do call('RPUSH', prefix .. 'queue:' .. caller.id, for_caller[i].uid) end
+  for i = 1, #for_caller do call('RPUSH', queue_of(caller.id), for_caller[i].uid) end
 end
 
 local function set_stop(task, stop)
@@ -103,7 +113,7 @@ function workers.tell(task)
 end
 
 function workers.forget_lease(task)
-  if task.state == 'granted' and call('LREM', prefix .. 'queue:' .. task.worker, 1, task.uid) == 0 then
+  if task.state == 'granted' and call('LREM', queue_of(task.worker), 1, task.uid) == 0 then
     for i = caller and #for_caller or 0, 1, -1 do
       if for_caller[i] == task then table.remove(for_caller, i) end
     end
@@ -143,5 +153,5 @@ end
 -- At the end of its sync. Whoever has changed another of its fields has put it.
 function workers.save_sync(worker, claimed)
   worker.claimed = claimed
-  store.put_layer(own, worker.id, { seq = worker.seq, heard = now, claimed = claimed })
+  store.put_layer(own, worker.id)
 end

@@ -44,9 +44,9 @@ function windows.complete(kind)
     return kind.sum(kind.key(label)) - (is_exact and sum_of(left_by(label, MOST_SUMMED)) or 0)
   end
 
-  local function scored(at, amount, tokens)
+  local function scored(at, amount, tokens, times)
     local items = {}
-    for i = 1, #tokens do items[2 * i - 1], items[2 * i] = at, kind.entry(tokens[i], amount) end
+    for i = 1, #tokens do items[2 * i - 1], items[2 * i] = times and times[i] or at, kind.entry(tokens[i], amount) end
     return unpack(items)
   end
 
@@ -57,13 +57,18 @@ function windows.complete(kind)
     return true
   end
 
-  function kind.take(label, amount, tokens)
-    kind.add_to_sum(kind.key(label), amount * call('ZADD', kind.key(label), scored(PENDING, amount, tokens)))
+  local function expect_refill(label, times)
+    timers.set_by(name, label, (times and tonumber(times[1]) or now) + kind.period_of(label))
   end
 
-  function kind.begin(label, amount, tokens)
-    if call('ZADD', kind.key(label), 'XX', 'LT', 'CH', scored(store.digits(now), amount, tokens)) > 0 then
-      timers.set_by(name, label, now + kind.period_of(label))
+  function kind.take(label, amount, tokens, times)
+    kind.add_to_sum(kind.key(label), amount * call('ZADD', kind.key(label), scored(PENDING, amount, tokens, times)))
+    if times then expect_refill(label, times) end
+  end
+
+  function kind.begin(label, amount, tokens, times)
+    if call('ZADD', kind.key(label), 'XX', 'LT', 'CH', scored(store.digits(now), amount, tokens, times)) > 0 then
+      expect_refill(label, times)
     end
   end
 

@@ -25,10 +25,8 @@ function leases.is_fenced(task)
   end
 end
 
-leases.held_by = memos.of(function(holder) return prefix .. 'held:' .. holder end)
-
 local function holder_key(task)
-  return leases.held_by(task.worker or '@' .. task.host)
+  return workers.held_by(task.worker or '@' .. task.host)
 end
 
 local function book(task, sign, order)

@@ -45,7 +45,7 @@ function lending.hold_back(line, plan, near)
 end
 
 -- The lenders whose pools still have this hold-back.
-function lending.held_by(hold)
+function lending.held_back(hold)
   local found = {}
   for _, uid in ipairs(hold.lenders or NONE) do
     local lender = tasks.get(uid)
@@ -55,7 +55,7 @@ function lending.held_by(hold)
 end
 
 function lending.release(line, hold)
-  for _, lender in ipairs(lending.held_by(hold)) do
+  for _, lender in ipairs(lending.held_back(hold)) do
     lender.pool.hold = nil
     tasks.save(lender)
   end

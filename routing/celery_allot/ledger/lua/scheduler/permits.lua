@@ -34,7 +34,7 @@ end
 
 -- What they hold, if there are few enough to add up.
 function permits.used(most)
-  local key, used = prefix .. 'held:@' .. hosts.NOWHERE, {}
+  local key, used = workers.held_by('@' .. hosts.NOWHERE), {}
   if call('SCARD', key) > most then return nil end
   for _, uid in ipairs(call('SMEMBERS', key)) do
     for label, amount in pairs((records.read('tasks', uid) or NONE).needs or NONE) do

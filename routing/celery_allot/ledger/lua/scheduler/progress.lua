@@ -4,7 +4,7 @@
 local function leased(worker, entry)
   local task = tasks.get(entry.uid)
   if task and task.token == entry.token and task.worker == worker then return task end
-  local is_listed = not (task and task.needs) and call('SISMEMBER', leases.held_by(worker), entry.uid) == 1
+  local is_listed = not (task and task.needs) and call('SISMEMBER', workers.held_by(worker), entry.uid) == 1
   assert(not is_listed, 'a lease has lost its record')
 end
 

@@ -1,13 +1,25 @@
 -- A pull ends a slot's call and gives the slot its line's next. It looks at no host or usage, and decodes neither call.
--- Most calls of a backlog start here, so the tables are kept from one pull to the next, and each command serves
--- all the pulls of a sync.
+--
+-- Pulls write nothing until `pulls.write`, which may come several syncs later (store/journal.lua). So each command
+-- serves many, and a call that starts and ends in between is never written as running. Until then, nothing else may
+-- read the records of their calls, the lists of their lines, or the limits that they spend.
+
+local MOST_UNWRITTEN = 128
 
 -- By the place of each release: its slot, until that has had its look.
 local ended = {}
 -- Of one line: the places of the slots that may go on, each with its slot.
 local going = {}
--- Of each pull.
-local old, ids, new, written, old_tokens, tokens, count = {}, {}, {}, {}, {}, {}, 0
+-- Of this sync: the submission and the record of each call that starts.
+local new, raws, count = {}, {}, 0
+
+-- What is yet to be written:
+--   old, ids   of the calls that have ended
+--   moved      the slots that have pulled. Each has `was`, its call as written, and its `worker` and `spent`
+--   taken      by line: how many calls are still on its list
+local old, ids, moved, taken
+local function forget() old, ids, moved, taken = {}, {}, {}, {} end
+store.on_forget(forget)
 
 local running_after = memos.of(function(cause)
   return pack({ state = 'running', deliveries = 1, waited_for = cause ~= '' and cause or nil })
@@ -18,49 +30,50 @@ local function running(cause, granted)
   return running_after(cause or '') .. struct.pack('>c10I8c9I8', '\130\167granted\207', granted, '\167claimed\207', now)
 end
 
--- The limits that each start of a shape spends.
-local spent_by = memos.of(function(shape)
-  local spent = {}
-  for _, need in ipairs(plans.of(shape).needs) do spent[#spent + 1] = need.kind.period and need or nil end
-  return spent
-end)
-
-local function starts_left(spent, most)
-  for i = 1, #spent do most = math.min(most, math.floor(usage.free(spent[i], -math.huge) / spent[i].amount)) end
-  return most
-end
-
--- For the last `taken` pulls.
-local function spend(spent, taken)
-  for _, need in ipairs(spent) do
-    need.kind.begin(need.label, need.amount, { unpack(old_tokens, count - taken + 1, count) })
-    need.kind.take(need.label, need.amount, { unpack(tokens, count - taken + 1, count) })
-  end
-end
-
 local function ended_at(time)
   return struct.pack('>c8I8', '\129\165ended\207', time)
 end
 
--- Ends the call `was`, whose release and ending are layers of its entry in the history, and puts `uid` in its place.
-local function pass_on(slot, was, id, release, ending, uid, entry, state)
-  count = count + 1
+-- Ends the slot's call, whose release and ending are layers of its entry in the history, and puts `uid` in its place.
+local function pass_on(slot, worker, spent, id, release, ending, uid, entry, state)
+  local notes, was, place = tasks.notes(), slot.uid, #old + 1
   history.add_bytes(slot.raw .. release .. ending)
-  old[count], ids[count], new[count], old_tokens[count], tokens[count] = was, id, uid, slot.token, leases.next_token()
-  slot.token, slot.calls = tokens[count], slot.calls + 1
-  written[2 * count - 1], written[2 * count] = uid, slots.occupy(slot, entry, state)
-  local notes = tasks.notes()
-  notes[was], notes[uid] = nil, slot
+  if spent[1] then starts.pass_on(spent, slot.token, not slot.was) end
+  if not slot.was then moved[#moved + 1], slot.was, slot.worker, slot.spent = slot, was, worker, spent end
+  old[place], ids[place], notes[was], notes[uid] = was, id, false, slot
+  slot.uid, slot.token, slot.calls = uid, leases.next_token(), slot.calls + 1
   if meta.borrowing then wakes.borrowers(was) end
+  return slots.occupy(slot, entry, state)
 end
 
-local function write(worker)
-  tasks.bury(old, count)
-  call('HDEL', named.ids, unpack(ids, 1, count))
-  call('HDEL', named.tasks, unpack(old, 1, count))
-  call('HSET', named.tasks, unpack(written, 1, 2 * count))
-  call('SADD', leases.held_by(worker), unpack(new, 1, count))
-  call('SREM', leases.held_by(worker), unpack(old, 1, count))
+function pulls.write()
+  -- First, so that no item is followed again where this has failed halfway.
+  journal.clear()
+  if not old[1] then return end
+  local notes, written, joined, left = tasks.notes(), {}, {}, {}
+  for i = 1, #old do notes[old[i]] = nil end
+  for i, slot in ipairs(moved) do
+    local worker = slot.worker
+    if not joined[worker] then joined[worker], left[worker] = {}, {} end
+    table.insert(joined[worker], slot.uid)
+    table.insert(left[worker], slot.was)
+    written[2 * i - 1], written[2 * i], slot.was = slot.uid, slot.raw, nil
+  end
+  starts.write(moved)
+  for id, most in pairs(taken) do call('ZREMRANGEBYRANK', lines.key(id), '0', store.digits(most - 1)) end
+  tasks.bury(old)
+  call('HDEL', named.ids, unpack(ids))
+  call('HDEL', named.tasks, unpack(old))
+  call('HSET', named.tasks, unpack(written))
+  for worker, uids in pairs(joined) do
+    call('SADD', workers.held_by(worker), unpack(uids))
+    call('SREM', workers.held_by(worker), unpack(left[worker]))
+  end
+  forget()
+end
+
+function pulls.may_wait()
+  return #old < MOST_UNWRITTEN and journal.has_room()
 end
 
 -- Returns how many of the slots from the one at `first` on are of its line and may go on, now in `going`.
@@ -70,7 +83,7 @@ local function gather(first, last, line, host)
     local slot = ended[i]
     if slot and slot.line == id then
       ended[i] = false
-      if line and slots.may_go_on(slot, line, line.seq, host) then
+      if line and (not host or slots.may_go_on(slot, line, line.seq, host)) then
         found = found + 1
         going[2 * found - 1], going[2 * found] = i, slot
       end
@@ -79,73 +92,91 @@ local function gather(first, last, line, host)
   return found
 end
 
-local function pull(line, found, finished, host, is_done)
-  local spent = spent_by(line.shape)
-  local most = starts_left(spent, found)
+-- With no `host`, these pulls have been decided before.
+local function pull(line, found, worker, host, finished, releases, is_done)
+  local spent, key, from = starts.spent_by(line.shape), lines.key(line.id), taken[line.id] or 0
+  local most = host and spent[1] and starts.left(spent, found) or found
   if most <= 0 then return end
-  local key = lines.key(line.id)
-  local uids = call('ZRANGE', key, '0', store.digits(most))
+  local uids = call('ZRANGE', key, store.digits(from), store.digits(from + most))
+  -- The line must not end before the calls in the inbox.
+  if not uids[most + 1] and inbox.may_have(line) then most = #uids - 1 end
   local entries = call('HMGET', named.tasks, unpack(uids))
   local seq, at = lines.stamp(entries[1])
-  local state, ending, taken, served = running(causes.of_call(line, at), now), ended_at(now), 0, nil
+  local state, ending, pulled, served = running(causes.of_call(line, at), now), ended_at(now), 0, nil
   for i = 1, found do
-    local place, slot, uid, entry = going[2 * i - 1], going[2 * i], uids[taken + 1], entries[taken + 1]
-    if taken == most or not seq or meta.revokes and tasks.is_revoked(unpack_one(entry).id) then break end
-    local was = finished[3 * place - 2]
-    if (taken == 0 or meta.lines == 1 or slots.may_go_on(slot, line, seq, host)) and tasks.let_go(uid, was) then
-      pass_on(slot, was, finished[3 * place], argv[place + 1], ending, uid, entry, state)
+    local place, slot, uid, entry = going[2 * i - 1], going[2 * i], uids[pulled + 1], entries[pulled + 1]
+    if pulled == most or not seq or meta.revokes and tasks.is_revoked(unpack_one(entry).id) then break end
+    if (pulled == 0 or meta.lines == 1 or not host or slots.may_go_on(slot, line, seq, host))
+      and tasks.let_go(uid, slot.uid) then
+      count, pulled, served, is_done[place] = count + 1, pulled + 1, seq, true
+      new[count] = uid
+      raws[count] = pass_on(slot, worker, spent, finished[3 * place], releases[place + 1], ending, uid, entry, state)
       history.count_wait(at)
-      taken, served, is_done[place] = taken + 1, seq, true
-      seq, at = lines.stamp(entries[taken + 1])
+      seq, at = lines.stamp(entries[pulled + 1])
     end
   end
-  if taken == 0 then return end
-  if spent[1] then spend(spent, taken) end
-  call('ZREMRANGEBYRANK', key, '0', store.digits(taken - 1))
-  local head = uids[taken + 1]
-  waiting.advance(line, taken, head, head and (seq or tonumber(call('ZSCORE', key, head))), served, true)
+  if pulled == 0 then return end
+  local head = uids[pulled + 1]
+  taken[line.id] = from + pulled
+  waiting.advance(line, pulled, head, head and (seq or tonumber(call('ZSCORE', key, head))), served, true)
+end
+
+local function pull_all(worker, host, finished, releases, is_done)
+  local last = #finished / 3
+  count = 0
+  for i = 1, last do
+    ended[i] = slots.find(finished[3 * i - 2], finished[3 * i - 1]) or false
+    if ended[i] and not meta.lines then ended[i], is_done[i] = false, idle.keep(ended[i], worker, releases[i + 1]) end
+  end
+  for i = 1, last do
+    if ended[i] then
+      local line = not wakes.are_pending() and lines.get(ended[i].line)
+      local found = gather(i, last, line, host)
+      if found > 0 then pull(line, found, worker.id, host, finished, releases, is_done) end
+    end
+  end
 end
 
 -- `finished` has a submission, its token and its id for each of the first releases, which are argv[2] and on.
 -- `deliver` gets the submission, the record and the message of each call that starts. Returns the places of the
--- releases that need nothing more, as a set.
+-- releases that need nothing more, as a set, and how many were pulled.
 function pulls.make(worker, finished, deliver)
-  if meta.behind or meta.recovery or wakes.are_pending() or timers.are_due() then return NONE end
-  if not (meta.lines or idle.are_wanted()) then return NONE end
-  local last, is_done = #finished / 3, { nil, nil, nil, nil }
-  for i = 1, last do
-    ended[i] = slots.find(finished[3 * i - 2], finished[3 * i - 1]) or false
-    if ended[i] and not meta.lines then ended[i], is_done[i] = false, idle.keep(ended[i], worker, argv[i + 1]) end
+  if meta.behind or meta.recovery or wakes.are_pending() or timers.are_due() then return NONE, 0 end
+  if not (meta.lines or idle.are_wanted()) then return NONE, 0 end
+  local is_done = { nil, nil, nil, nil }
+  pull_all(worker, worker.host, finished, argv, is_done)
+  local messages = count > 0 and call('HMGET', named.messages, unpack(new, 1, count))
+  for i = 1, count do deliver(new[i], raws[i], messages[i] or '') end
+  return is_done, count
+end
+
+-- Does again what the sync of an item of the journal did.
+function pulls.replay(item)
+  local worker, finished = workers.get(item.worker), {}
+  for i = 2, #item.releases do
+    local release = unpack_one(item.releases[i])
+    finished[3 * i - 5], finished[3 * i - 4], finished[3 * i - 3] = release.uid, release.token, release.id
   end
-  count = 0
-  for i = 1, last do
-    if ended[i] then
-      local line = not wakes.are_pending() and lines.get(ended[i].line)
-      local found = gather(i, last, line, worker.host)
-      if found > 0 then pull(line, found, finished, worker.host, is_done) end
-    end
-  end
-  if count == 0 then return is_done end
-  write(worker.id)
-  local messages = call('HMGET', named.messages, unpack(new, 1, count))
-  for i = 1, count do deliver(new[i], written[2 * i], messages[i] or '') end
-  return is_done
+  worker.seq = item.seq
+  workers.hear(worker)
+  pull_all(worker, nil, finished, item.releases, {})
+  assert(count == #finished / 3, 'a pull of the journal cannot be made again')
+  workers.save_sync(worker, { unpack(new, 1, count) })
 end
 
 -- Grants a call that is being sent, as the bytes `entry`, to an idle slot of its line. Returns whether it has.
 function pulls.resume(line, given, entry, message)
   local idler, release, slot = idle.latest(line)
-  local spent = slot and spent_by(store.constant(given.shape))
-  if not slot or starts_left(spent, 1) <= 0 or tasks.is_revoked(given.id) or not tasks.let_go(given.uid, release.uid)
+  local spent = slot and starts.spent_by(store.constant(given.shape))
+  if not slot or starts.left(spent, 1) <= 0 or tasks.is_revoked(given.id) or not tasks.let_go(given.uid, release.uid)
     or call('HSETNX', named.ids, given.id, given.uid) == 0 then
     return false
   end
-  count, slot.unclaimed, slot.granted = 0, lines.stamped(entry), now
-  pass_on(slot, release.uid, release.id, idler.release, ended_at(idler.since), given.uid, slot.unclaimed,
+  slot.unclaimed, slot.granted = lines.stamped(entry), now
+  pass_on(slot, idler.worker, spent, release.id, idler.release, ended_at(idler.since), given.uid, slot.unclaimed,
     struct.pack('>c24I8', '\130\165state\167granted\167granted\207', now))
   history.count_wait(now)
-  spend(spent, 1)
-  write(idler.worker)
+  pulls.write()
   call('HSET', named.messages, given.uid, message)
   workers.deliver({ uid = given.uid, worker = idler.worker })
   idle.remove()

@@ -99,7 +99,7 @@ end
 
 -- A reservation is all or nothing, so it is lost with any host of which it holds something.
 function reservations.lose_host(name)
-  for _, uid in ipairs(call('SMEMBERS', prefix .. 'held:@' .. name)) do
+  for _, uid in ipairs(call('SMEMBERS', workers.held_by('@' .. name))) do
     local bundle = tasks.get(uid)
     if bundle and needs_its_host(bundle) then lose(tasks.get(bundle.reservation)) end
   end

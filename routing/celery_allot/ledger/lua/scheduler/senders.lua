@@ -105,7 +105,7 @@ local function is_blocked(hold)
     local function held_of(label) return store.number('senders', on_host(name, label)) end
     if is_in_the_way(hosts.as_stored(name), held_of) then return true end
   end
-  for _, lender in ipairs(lending.held_by(hold)) do
+  for _, lender in ipairs(lending.held_back(hold)) do
     if blocks_pool(lender) then return true end
   end
 end
@@ -128,7 +128,7 @@ function senders.review(line)
       if yields then wakes.host(host) end
     end
   end
-  for _, lender in ipairs(lending.held_by(line.hold)) do
+  for _, lender in ipairs(lending.held_back(line.hold)) do
     if lender.pool.hold.yields ~= yields then
       lender.pool.hold.yields = yields
       tasks.save(lender)

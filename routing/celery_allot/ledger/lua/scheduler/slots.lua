@@ -6,8 +6,8 @@
 --
 -- The record of a running call ends with a layer of fixed size, which has its token and `slot`:
 --   the slot's first token, how many calls it has run, and where the layer with its lease is.
--- What that says is also noted in Lua, as { raw, token, line, first, calls, lease }. From pulls.resume until its claim,
--- that also has the call's entry, `unclaimed`, and when it was `granted`.
+-- What that says is also noted in Lua, as { uid, raw, token, line, first, calls, lease }. From pulls.resume until its
+-- claim, that also has the call's entry, `unclaimed`, and when it was `granted`.
 
 local QUANTUM, MOST_CALLS, BACKLOG_A_CALL = SECOND / 20, 32, 16
 slots.QUANTUM = QUANTUM
@@ -49,7 +49,7 @@ function slots.claim(task)
   tasks.save(task)
   if task.slot and not (task.party or task.stop or task.notice or task.is_superseded or task.is_sender) then
     local first, calls = struct.unpack('>' .. SLOT, task.slot)
-    local slot = { line = lines.id_of(task), first = first, calls = calls, raw = '', token = task.token }
+    local slot = { uid = task.uid, line = lines.id_of(task), first = first, calls = calls, token = task.token }
     slot.lease = pack({
       host = task.host, worker = task.worker, needs = task.needs, devices = task.devices, fence = task.fence,
       lasts = task.lasts, spends = task.spends, use = task.use,
@@ -70,13 +70,15 @@ local function read(uid)
   if not task or cmsgpack.unpack_one(raw) < 0 then return nil end
   store.remember(2 * #raw)
   return {
-    raw = raw, token = token, first = first, calls = calls, lease = string.sub(raw, from, to), line = lines.id_of(task),
+    uid = uid, raw = raw, token = token, first = first, calls = calls, lease = string.sub(raw, from, to),
+    line = lines.id_of(task),
   }
 end
 
 -- The slot of the call that has this token, unless it is recalled or the call's record has changed.
 function slots.find(uid, token)
-  local slot = tasks.notes()[uid] or read(uid)
+  local slot = tasks.notes()[uid]
+  if slot == nil then slot = read(uid) end
   return slot and slot.token == token and slot.first > (meta.recalled or 0) and slot or nil
 end
 

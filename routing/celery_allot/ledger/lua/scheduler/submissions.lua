@@ -96,13 +96,10 @@ function submissions.take(items, is_refusable)
   return reply, is_brief
 end
 
--- Commits by itself, since the call that comes after it may not. Returns whether it has.
+-- Returns whether it had any calls, and whether the scheduler had nothing to do.
 function submissions.take_inbox()
-  local items = inbox.read()
-  if #items == 1 then return false end
+  local items = inbox.take()
+  if not items or #items == 1 then return false, true end
   assert(#items % entries.ITEMS == 1, 'the inbox is lost or garbled')
-  local _, is_brief = submissions.take(items)
-  store.commit(NONE, is_brief)
-  if meta.inbox then inbox.clear() end
-  return true
+  return true, select(2, submissions.take(items))
 end

@@ -9,7 +9,7 @@ local WAIT_BUCKETS = {}
 for i, seconds in ipairs(WAIT_SECONDS) do WAIT_BUCKETS[i] = 'waited:' .. seconds end
 
 local added, count = {}, 0
-on_each_call(function() count = 0 end)
+store.on_forget(function() count = 0 end)
 
 -- `raw` is a HistoryEntry, which may have other fields too.
 function history.add_bytes(raw)
@@ -51,6 +51,6 @@ store.before_commit(function()
   meta.ended = (meta.ended or call('LLEN', named.history)) + count
   local length
   for i = 1, count, 1000 do length = call('LPUSH', named.history, unpack(added, i, math.min(i + 999, count))) end
-  if count > 32 then added = {} end
+  added, count = {}, 0
   history.trim(length)
 end)

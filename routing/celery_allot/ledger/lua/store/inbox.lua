@@ -12,24 +12,37 @@ local LEAST_BACKLOG = 4
 
 local key_of = memos.of(function(name) return prefix .. 'inbox:' .. name end)
 
-function inbox.read()
-  return call('LRANGE', key_of(meta.inbox), '0', '-1')
+local is_read, taken, closed
+
+-- Not with each opening of the ledger, since nothing can be pushed between two of one call.
+function inbox.forget()
+  is_read, taken, closed = false, nil, nil
 end
 
-function inbox.clear()
-  call('LTRIM', key_of(meta.inbox), '0', '0')
+-- Whether the inbox may have calls of this line.
+function inbox.may_have(line)
+  return line.inbox and line.inbox == meta.inbox and not is_read
 end
 
-local closed
-on_each_call(function() closed = nil end)
+-- Returns its items, once in a call. They are gone with the commit.
+function inbox.take()
+  if is_read or not meta.inbox then return nil end
+  is_read = true
+  local items = call('LRANGE', key_of(meta.inbox), '0', '-1')
+  taken = items[2] and meta.inbox
+  return items
+end
 
--- Its calls are in their lines by now, or will be with this commit. In a repair that holds from one stage on.
+-- A repair takes it in one of its last stages.
 function inbox.close()
-  if meta.inbox and not (meta.repair and meta.repair.stage ~= 'inbox') then closed, meta.inbox = meta.inbox, nil end
+  if not meta.inbox or meta.repair and not is_read then return end
+  assert(is_read, 'the inbox is closed unread')
+  closed, meta.inbox = meta.inbox, nil
 end
 
 store.before_commit(function()
-  if closed then call('DEL', key_of(closed)) end
+  if closed then call('DEL', key_of(closed)) elseif taken then call('LTRIM', key_of(taken), '0', '0') end
+  taken, closed = nil, nil
 end)
 
 function inbox.close_for(line)
@@ -41,7 +54,7 @@ function inbox.offer(line)
   if line.inbox and line.inbox == meta.inbox then return meta.inbox end
   if call('ZCARD', lines.key(line.id)) < LEAST_BACKLOG then return nil end
   if not meta.inbox then
-    meta.inbox = store.digits(now)
+    meta.inbox, is_read = store.digits(now), true
     call('RPUSH', key_of(meta.inbox), '')
   end
   line.inbox = meta.inbox

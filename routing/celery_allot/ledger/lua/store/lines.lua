@@ -3,7 +3,9 @@
 -- A call that is no more than its shape and its message is stored as an entry: its sender's bytes, and a
 -- stamp with its place and time. Nothing decodes an entry, unless the scheduler comes to it.
 
-local get, put, drop, own = store.table('lines', { has_layers = true })
+local get, put, drop, own = store.table('lines', {
+  layer = function(line) return { head = line.head, seq = line.seq } end,
+})
 
 -- A layer with the fields `state`, `seq`, `at` and `ready`.
 local STAMP_START, STAMP = '\132\165state\167waiting\163seq\207', '>c20I8c4I8c7I8'
@@ -16,7 +18,7 @@ function lines.save(line)
 end
 
 function lines.save_head(line)
-  store.put_layer(own, line.id, { head = line.head, seq = line.seq })
+  store.put_layer(own, line.id)
 end
 
 function lines.drop(line)

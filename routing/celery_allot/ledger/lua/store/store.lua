@@ -11,9 +11,9 @@ local MOST_BYTES, ENTRY_BYTES = 2 ^ 20, 100
 
 local META_LAYER = '>c8I8c6I8c7I8c7I8c9I8c19I8'
 
-local hooks, forgetters, changed = {}, {}, {}
+local hooks, forgetters, changed, layered = {}, {}, {}, {}
 local sums, wakeups, meta_raw, stored_seq
-local left_key, left_raw, left_meta, left_whole, left_due
+local left_key, left_raw, left_mark, left_meta, left_whole, left_due
 local remembered, first_born = 0, {}
 
 -- Has `forget` called whenever what a module has kept from earlier calls may be out of date.
@@ -41,7 +41,7 @@ end
 
 local function read_meta(format)
   for i = 1, #forgetters do forgetters[i]() end
-  remembered, changed, sums, wakeups, left_whole = 0, {}, {}, nil, nil
+  remembered, changed, layered, sums, wakeups, left_whole = 0, {}, {}, {}, nil, nil
   meta = (format or FORMAT) == FORMAT and stored_seq and records.decode('meta', '', meta_raw)
   if meta then return FORMAT end
   meta = { born = now, epoch = now, token = 0, turn = 1, rev = 0, roster = 0, parked = {} }
@@ -56,10 +56,14 @@ end
 
 -- Reads `meta`, and returns the format that is stored.
 function store.open()
-  local stored = call('HMGET', keys[1], 'format', 'state', 'seq')
-  local is_current = stored[2] == left_raw and left_key == keys[1] and stored[1] == FORMAT and stored[3]
-  meta, meta_raw, stored_seq, left_raw = left_meta, stored[2], tonumber(stored[3]), nil
-  local format = is_current and remembered < MOST_BYTES and FORMAT or read_meta(stored[1])
+  local is_own, mark, raw = left_key == keys[1] and remembered < MOST_BYTES, left_mark, left_raw
+  meta, left_mark, left_raw = left_meta, nil, nil
+  if is_own and mark and call('HGET', keys[1], 'journal') == mark then return FORMAT end
+  local stored = call('HMGET', keys[1], 'format', 'state', 'seq', 'journal')
+  local is_current = is_own and stored[2] == raw and stored[1] == FORMAT and stored[3] and not stored[4]
+  meta_raw, stored_seq = stored[2], tonumber(stored[3])
+  journal.reset(stored[4])
+  local format = is_current and FORMAT or read_meta(stored[1])
   meta.seq = stored_seq or 0
   return format
 end
@@ -77,16 +81,16 @@ end
 --   is_counted   a lost record would pass for one that is rightly absent, and so let a limit be exceeded
 --   is_open      it is also written directly, so what is absent is looked up again
 --   read, write  instead of the usual decoding and encoding
---   has_layers   see `store.put_layer`
+--   layer        gives the fields of a record that `store.put_layer` writes
 function store.table(name, options)
   local own = options or {}
-  local read = own.read or own.has_layers and function(raw, id)
+  local read = own.read or own.layer and function(raw, id)
     local ends, record = cmsgpack.unpack_one(raw)
     own.wholes[id] = ends > 0 and string.sub(raw, 1, ends) or raw
     return ends > 0 and records.overlay(record, (select(2, cmsgpack.unpack_one(raw, ends)))) or record
   end or unpack_one
   own.name = name
-  store.on_forget(function() own.cache, own.raws, own.wholes, own.changed = {}, {}, {}, nil end)
+  store.on_forget(function() own.cache, own.raws, own.wholes, own.changed, own.layered = {}, {}, {}, nil, nil end)
   local function get(id)
     local record = own.cache[id]
     if record ~= nil then return record or nil end
@@ -109,11 +113,20 @@ function store.table(name, options)
   return get, put, drop, own
 end
 
--- Stands in for `put`, for a record of which only these fields have changed. They must be the same each time.
-function store.put_layer(own, id, fields)
-  if own.changed and own.changed[id] then return end
-  own.raws[id] = own.wholes[id] .. pack(fields)
-  call('HSET', named[own.name], id, own.raws[id])
+-- Stands in for `put`, for a record of which only the fields of its layer have changed.
+function store.put_layer(own, id)
+  if not own.layered then own.layered, layered[#layered + 1] = {}, own end
+  own.layered[id] = true
+end
+
+local function write_layers(own)
+  for id in pairs(own.layered) do
+    if not (own.changed and own.changed[id]) then
+      own.raws[id] = own.wholes[id] .. pack(own.layer(own.cache[id]))
+      call('HSET', named[own.name], id, own.raws[id])
+    end
+  end
+  own.layered = nil
 end
 
 function store.has_changes()
@@ -127,7 +140,7 @@ local function write_back(own)
     if raw ~= was then
       if raw then written[#written + 1], written[#written + 2] = id, raw else added = added - call('HDEL', key, id) end
       raws[id], remembered = raw, remembered + (raw and #raw or 0) - (was and #was or 0)
-      if own.has_layers then own.wholes[id] = raw or nil end
+      if own.layer then own.wholes[id] = raw or nil end
     end
     if own.is_open and not raw then cache[id], raws[id] = nil, nil end
   end
@@ -235,7 +248,9 @@ end
 -- fields of its layer, `idle` and `due` may have changed.
 function store.commit(reply, is_brief)
   is_brief = is_brief and left_whole and meta.ended and meta.heard and meta.timer_owner_heard and meta.due == left_due
+  journal.clear()
   for i = 1, #hooks do hooks[i]() end
+  for i = #layered, 1, -1 do write_layers(table.remove(layered, i)) end
   for i = #changed, 1, -1 do write_back(table.remove(changed, i)) end
   for name, fields in next, sums do
     for field, amount in next, fields do
@@ -251,5 +266,11 @@ function store.commit(reply, is_brief)
   end
   wakeups = nil
   write_meta(is_brief)
+  return pack(reply)
+end
+
+-- Stands in for `commit`, for a sync whose item is in the journal, which now has this mark.
+function store.put_off(reply, mark)
+  left_key, left_mark, left_meta, meta.written = keys[1], mark, meta, now
   return pack(reply)
 end

@@ -70,9 +70,9 @@ function tasks.tombstone(uid)
 end
 
 -- Returns the batch of the submission at `from`, and the place of the last in a row that has it too.
-local function batch_at(uids, from, count)
+local function batch_at(uids, from)
   local batch, to = string.sub(uids[from], 1, BATCH_LENGTH), from
-  while to < count and string.sub(uids[to + 1], 1, BATCH_LENGTH) == batch do to = to + 1 end
+  while uids[to + 1] and string.sub(uids[to + 1], 1, BATCH_LENGTH) == batch do to = to + 1 end
   return batch, to
 end
 
@@ -80,7 +80,7 @@ end
 function tasks.count_new(uids, ids)
   local stored, listed, from = call('HMGET', named.tasks, unpack(uids)), call('HMGET', named.ids, unpack(ids)), 1
   while uids[from] do
-    local batch, to = batch_at(uids, from, #uids)
+    local batch, to = batch_at(uids, from)
     local buried = call('SMISMEMBER', prefix .. 'buried:' .. batch, unpack(uids, from, to))
     for i = from, to do
       if stored[i] or listed[i] or buried[i - from + 1] == 1 then return i - 1 end
@@ -124,15 +124,15 @@ local function leave_tombstones(batch, ...)
   if not is_fresh then call('EXPIRE', last.key, TOMBSTONE_SECONDS) end
 end
 
--- Forgets the messages of the first `count` submissions, and leaves each a tombstone that stops a repeated submit.
-function tasks.bury(uids, count)
+-- Forgets the messages of some submissions, and leaves each a tombstone that stops a repeated submit.
+function tasks.bury(uids)
   local from = 1
-  while from <= count do
-    local batch, to = batch_at(uids, from, count)
+  while uids[from] do
+    local batch, to = batch_at(uids, from)
     leave_tombstones(batch, unpack(uids, from, to))
     from = to + 1
   end
-  call('HDEL', named.messages, unpack(uids, 1, count))
+  call('HDEL', named.messages, unpack(uids))
 end
 
 -- Takes these ids out of the index, where it leads to these submissions.
@@ -147,7 +147,7 @@ end
 -- One that came through the broker is remembered for longer, and with the hand-over that brought it.
 function tasks.forget(task)
   local uids = { task.uid }
-  tasks.bury(uids, 1)
+  tasks.bury(uids)
   tasks.unlist(uids, { task.id })
   if task.handover or task.keep then
     call('SET', prefix .. 'done:' .. task.uid, task.handover or '', 'EX', task.keep or TOMBSTONE_SECONDS)

@@ -81,7 +81,7 @@ end
 function rules.hosts(host, name)
   local used = {}
   local function count_leases(holder)
-    for _, uid in ipairs(call('SMEMBERS', prefix .. 'held:' .. holder)) do
+    for _, uid in ipairs(call('SMEMBERS', workers.held_by(holder))) do
       local lease = records.read('tasks', uid) or NONE
       for label, amount in pairs(lease.needs or NONE) do
         if not (lease.borrowed or NONE)[label] then used[label] = (used[label] or 0) + amount end

@@ -330,7 +330,7 @@ end
 
 function stages.inbox()
   if not meta.inbox then return end
-  local is_read, items = pcall(inbox.read)
+  local is_read, items = pcall(inbox.take)
   if not (is_read and #items % entries.ITEMS == 1) then note('the inbox was lost or garbled') end
   for i = 2, is_read and #items - entries.ITEMS + 1 or 0, entries.ITEMS do
     local uid, message = items[i + 1], items[i + 4]

@@ -115,7 +115,7 @@ function roster.reap(id)
     if silent_until > now then return timers.set('worker', id, silent_until) end
     roster.retire(worker, nil, now)
   end
-  local uids = call('SRANDMEMBER', prefix .. 'held:' .. id, REAP_STEP)
+  local uids = call('SRANDMEMBER', workers.held_by(id), REAP_STEP)
   for _, uid in ipairs(uids) do
     local task = assert(tasks.get(uid), 'a lease has lost its record')
     if task.worker == id then

@@ -1,0 +1,57 @@
+-- A sync that only pulls would write to a dozen keys. While such syncs follow each other closely, each only adds
+-- an item to the journal instead, and what it has changed stays in Lua. The next call of any other kind writes
+-- all that at once. If Lua has lost it, as after a restart, that call first makes the pulls again from the journal.
+--
+-- It is in the hash `meta`, so that the two are never lost apart:
+--   journal     how many items there are, and the time of the last
+--   journal<n>  the time, the sync's number and its worker; then each Release, every one of which was pulled
+
+local MOST = 24
+local MARK, HEAD = '>BI8', '>I8I8s'
+
+local FIELDS = {}
+for i = 1, MOST do FIELDS[i] = 'journal' .. i end
+
+local count, is_read
+
+-- With the field `journal`, when the records are read anew.
+function journal.reset(mark)
+  count, is_read = mark and math.min(string.byte(mark) or MOST, MOST) or 0, false
+end
+
+function journal.is_open()
+  return count > 0
+end
+
+function journal.has_room()
+  return count < MOST
+end
+
+-- `items` has the releases from its second place on, and its first is overwritten. Returns the new mark.
+function journal.add(worker, seq, items)
+  count, is_read, items[1] = count + 1, true, struct.pack(HEAD, now, seq, worker)
+  local mark = struct.pack(MARK, count, now)
+  call('HSET', keys[1], 'journal', mark, FIELDS[count], table.concat(items))
+  return mark
+end
+
+-- The items that Lua has yet to hear of, as { at, seq, worker, releases }. Those are from the second place on.
+function journal.unread()
+  local found = {}
+  for i, raw in ipairs(is_read and NONE or call('HMGET', keys[1], unpack(FIELDS, 1, count))) do
+    local at, seq, worker, from = struct.unpack(HEAD, raw)
+    local releases = { '' }
+    while from > 0 and from <= #raw do
+      local ends = cmsgpack.unpack_one(raw, from - 1)
+      releases[#releases + 1], from = string.sub(raw, from, ends), ends + 1
+    end
+    found[i] = { at = at, seq = seq, worker = worker, releases = releases }
+  end
+  is_read = true
+  return found
+end
+
+function journal.clear()
+  if count > 0 then call('HDEL', keys[1], 'journal', unpack(FIELDS, 1, count)) end
+  count = 0
+end

@@ -1,0 +1,164 @@
+"""Syncs that only pull are written several at once. Nothing but their cost tells them from others."""
+
+from contextlib import closing
+from random import Random
+
+import pytest
+
+from celery_allot.ledger.reader import Reader
+from celery_allot.ledger.repair import audit, repaired
+from celery_allot.ledger.schema.repair import RepairCall
+from celery_allot.ledger.transitions import SECOND
+from celery_allot.model.errors import LedgerNotReady
+from tests.ledger.books import PREFIX, unpack
+from tests.ledger.rig import Rig
+
+META = f"{PREFIX}meta"
+NO_JOURNAL = ("store/journal", "MOST = 0")
+FEW_CALLS = ("scheduler/slots", "BACKLOG_A_CALL = 2")
+KINDS = [
+    {"cpu": 1},
+    {"cpu": 1, "api": 1},
+    {"cpu": 1, "geo": 1},
+    {"cpu": 1, "llm": 3},
+    {"cpu": 1, "tenant:x": 1},
+    {"cpu": 1, "tenant:y": 1, "llm": 1},
+]
+
+
+def pull(worker, times, at_once=1):
+    for _ in range(times):
+        for uid in list(worker.held)[:at_once]:
+            worker.end(uid)
+        worker.sync()
+
+
+@pytest.fixture
+def busy(rig):
+    """A worker has pulled five calls since the last write."""
+    worker = rig.join("a", cpu=2)
+    sent = [rig.send({"cpu": 1, "db": 1}) for _ in range(40)]
+    rig.settle()
+    pull(worker, 4)
+    rig.client.flush()
+    pull(worker, 6)
+    assert rig.redis.hget(META, "journal")[0] == 5
+    return worker, sent
+
+
+def run_all(rig):
+    while running := rig.running():
+        rig.end(next(iter(running)))
+    return rig.started
+
+
+def play(server, seed, edits, forgets):
+    """Returns what each sync was given, the books at the end, and how many syncs were put off."""
+    random, given, put_off = Random(seed), [], 0
+    with closing(Rig(server, (FEW_CALLS, *edits))) as rig:
+        workers = [rig.join(host, cpu=random.randint(1, 4)) for host in "ab"[: 1 + seed % 2]]
+        rig.set_rate("geo", 40, 0.1), rig.set_rate("llm", 100, 0.1)
+        for needs in random.sample(KINDS, random.randint(1, 3)):
+            rig.submit(*(rig.submission(rig.bundle(needs)) for _ in range(90)))
+        for turn in range(150):
+            rig.client.now += random.choice([100, 1000, 3000])
+            pull(worker := random.choice(workers), 1, random.randint(0, 4))
+            given.append([(x.record, x.message) for x in worker.grants])
+            put_off += rig.has_journal()
+            if forgets and turn % 7 == 0:
+                rig.redis.function_flush()
+        rig.client.flush()
+        books = rig.books()
+        books.check()
+        return given, books.substance(), put_off
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_same_calls_start_and_the_same_is_stored_as_with_no_journal(ledger_server, seed):
+    *expected, none = play(ledger_server, seed, [NO_JOURNAL], forgets=False)
+
+    for forgets in (False, True):
+        *found, put_off = play(ledger_server, seed, [], forgets)
+        assert found == expected
+        assert put_off > 20 and not none
+
+
+def test_a_pull_in_a_row_takes_few_commands(rig, busy):
+    before = rig.commands()
+    pull(busy[0], 10, at_once=2)
+
+    # With the function's own call, and that which counts them.
+    assert rig.commands() - before == 10 * 7 + 1
+
+
+def test_a_view_sees_the_latest_pull(rig, busy):
+    worker, sent = busy
+    reader = Reader(rig.client)
+
+    assert {x for x, task in reader.tasks(sent).items() if task.state == "running"} == {
+        *worker.held
+    }
+    assert reader.meta.ended == 10
+
+
+def test_a_pulled_call_can_be_revoked_and_an_ended_one_is_not_made_again(rig, busy):
+    worker, sent = busy
+
+    assert rig.ledger.revoke([sent[11], sent[8]], 15, 60) == {sent[11]}
+    rig.submit(rig.submission(rig.bundle({"cpu": 1, "db": 1}), sent[9]))
+    assert run_all(rig) == sent
+
+
+def test_a_pull_whose_reply_is_lost_gives_the_same_call_again(rig, busy):
+    worker, sent = busy
+    worker.end(sent[10])
+    worker.sync(lose_reply=True)
+    assert rig.redis.hget(META, "journal")[0] == 6
+    worker.sync()
+
+    assert list(worker.held) == sent[11:13]
+    assert run_all(rig) == sent
+
+
+def test_a_dead_worker_loses_only_the_calls_that_it_last_pulled(rig, busy):
+    worker, sent = busy
+    worker.silent = True
+    rig.join("b", cpu=0)
+    rig.wait(70)
+
+    assert rig.endings() == dict.fromkeys(sent[10:12], "lost")
+
+
+def test_a_restart_with_persistence_keeps_the_pulls_of_a_worker_that_died_meanwhile(rig, busy):
+    worker, sent = busy
+    worker.silent = True
+    rig.redis.function_flush()
+    rig.restart(rig.save())
+
+    assert [unpack(x)["id"] for x in rig.books().keys["history"]] == sent[9::-1]
+    assert rig.books().in_state("running").keys() == {*sent[10:12]}
+
+
+DAMAGE = {
+    "an item is lost": lambda redis: redis.hdel(META, "journal2"),
+    "an item is garbled": lambda redis: redis.hset(META, "journal2", b"\xc1" * 40),
+    "the mark is garbled": lambda redis: redis.hset(META, "journal", ""),
+    "the state is garbled": lambda redis: redis.hset(META, "state", b"\xc1"),
+    "the lines are lost": lambda redis: redis.delete(f"{PREFIX}lines"),
+    "the history is no list": lambda redis: redis.set(f"{PREFIX}history", "text"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_after_damage_the_worker_reports_what_the_journal_had(rig, busy, damage):
+    _, sent = busy
+    DAMAGE[damage](rig.redis)
+    rig.redis.function_flush()
+    with pytest.raises(LedgerNotReady):
+        rig.send({"cpu": 9})
+    assert rig.client.repair(RepairCall(begin=True))
+    rig.client.now += SECOND
+    rig.wait(10)
+
+    assert repaired(rig.client) and not list(audit(rig.client))
+    assert run_all(rig) == sent
