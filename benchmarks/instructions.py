@@ -1,7 +1,7 @@
 """Instructions in Redis for one task from a backlog, its submit included, by callgrind.
 
-Unlike a time, the count is the same whatever else the machine does. Workers are simulated. Each
-has four slots, whose tasks it releases in one call.
+Unlike a time, the count is the same whatever else the machine does. Workers are simulated, on a
+clock of their own. Each has four slots, whose tasks it releases in one call.
 """
 
 import argparse
@@ -21,6 +21,9 @@ from celery_allot.local.redis_server import find_server
 _SLOTS = 4
 # Redis keeps a short line in another encoding, at another cost.
 _BACKLOG = 1000
+_SECONDS_A_SYNC = 0.01
+# Until as many starts leave the rate's window as enter it.
+_WARM_UP = 800
 _LABELS = {"db": {"total": 1000}, "api": {"rate": "100000/s"}}
 
 
@@ -57,26 +60,35 @@ def count(case: Case, tasks: int) -> tuple[float, float]:
     """For a submit, and for a release with the next grant."""
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
         counter, packed = _Counter(Path(folder)), shape(case.needs)
-        with Fleet(_LABELS, counter.server) as fleet:
+        with Fleet(_LABELS, counter.server, is_clocked=True) as fleet:
             size = _SLOTS * case.workers
             quotas = {"cpu": size, "gpu": size if "gpu" in case.needs else 0}
             for number in range(case.workers):
                 fleet.scene.join("host", name=f"w{number}", period=3600, **quotas)
-            fleet.fill(itertools.repeat(packed, _BACKLOG))
+            fleet.fill(itertools.repeat(packed, _BACKLOG + _WARM_UP))
+            _drain(fleet, _WARM_UP)
             counter.lap(fleet.pid)
             for _ in range(tasks):
                 fleet.send(packed)
-            submits, granted = counter.lap(fleet.pid), 0
-            for worker in itertools.cycle(fleet.workers):
-                fleet.sync(worker, release=_SLOTS)
-                if (granted := granted + len(worker.grants)) >= tasks:
-                    break
+            fleet.ledger.client.flush()
+            submits, granted = counter.lap(fleet.pid), _drain(fleet, tasks)
             return submits / tasks, counter.lap(fleet.pid) / granted
+
+
+def _drain(fleet: Fleet, tasks: int) -> int:
+    granted = 0
+    for worker in itertools.cycle(fleet.workers):
+        fleet.wait(_SECONDS_A_SYNC)
+        fleet.sync(worker, release=_SLOTS)
+        if (granted := granted + len(worker.grants)) >= tasks:
+            break
+    fleet.ledger.client.flush()
+    return granted
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.instructions", description=__doc__)
-    parser.add_argument("--tasks", type=int, default=400, help="default: %(default)s")
+    parser.add_argument("--tasks", type=int, default=800, help="default: %(default)s")
     tasks = parser.parse_args().tasks
     if not shutil.which("valgrind"):
         sys.exit("Counting instructions needs valgrind. On Debian: apt-get install valgrind")

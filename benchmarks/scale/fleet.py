@@ -13,7 +13,7 @@ from celery_allot.ledger.schema.sending import Submission
 from celery_allot.ledger.schema.tasks import Report
 from celery_allot.ledger.schema.working import Synced
 from celery_allot.ledger.shapes import varied_line
-from celery_allot.ledger.transitions import TASKS_A_CALL
+from celery_allot.ledger.transitions import SECOND, TASKS_A_CALL
 from celery_allot.local import RedisServer
 from tests.support.scene import TASK, Scene, bundle
 from tests.support.simulator import Worker
@@ -24,7 +24,14 @@ _REPORT = Report(began=0.0002, ran=0.0001, pid=12345)
 
 
 class Fleet:
-    def __init__(self, labels: Mapping[str, object] = LABELS, server: Path | None = None) -> None:
+    def __init__(
+        self,
+        labels: Mapping[str, object] = LABELS,
+        server: Path | None = None,
+        is_clocked: bool = False,
+    ) -> None:
+        """If it `is_clocked`, time passes only by `wait`."""
+        self._edits = () if is_clocked else None
         self._labels = labels
         self._server = RedisServer(["--slowlog-max-len", "1000000"], executable=server)
         self._numbers = itertools.count()
@@ -34,7 +41,7 @@ class Fleet:
         """Whether calls are sent as those of a task with a `resources` function are."""
 
     def __enter__(self) -> Self:
-        self.scene = Scene(self._server.start().url(), labels=self._labels)
+        self.scene = Scene(self._server.start().url(), labels=self._labels, edits=self._edits)
         self.ledger, self.views = self.scene.ledger, self.scene.views
         self._client = self.scene.client
         return self
@@ -55,6 +62,9 @@ class Fleet:
     @property
     def workers(self) -> list[Worker]:
         return self.scene.simulator.live()
+
+    def wait(self, seconds: float) -> None:
+        self._client.now += round(seconds * SECOND)
 
     def join(self, hosts: int, **offer: object) -> list[Worker]:
         names = (f"host-{next(self._numbers)}" for _ in range(hosts))

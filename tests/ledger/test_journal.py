@@ -1,4 +1,4 @@
-"""Syncs that only pull are written several at once. Nothing but their cost tells them from others."""
+"""Syncs that only pull are written several at once. Only their cost tells them from others."""
 
 from contextlib import closing
 from random import Random
@@ -88,7 +88,7 @@ def test_a_pull_in_a_row_takes_few_commands(rig, busy):
     pull(busy[0], 10, at_once=2)
 
     # With the function's own call, and that which counts them.
-    assert rig.commands() - before == 10 * 7 + 1
+    assert rig.commands() - before == 10 * 8 + 1
 
 
 def test_a_view_sees_the_latest_pull(rig, busy):
@@ -102,7 +102,7 @@ def test_a_view_sees_the_latest_pull(rig, busy):
 
 
 def test_a_pulled_call_can_be_revoked_and_an_ended_one_is_not_made_again(rig, busy):
-    worker, sent = busy
+    _, sent = busy
 
     assert rig.ledger.revoke([sent[11], sent[8]], 15, 60) == {sent[11]}
     rig.submit(rig.submission(rig.bundle({"cpu": 1, "db": 1}), sent[9]))

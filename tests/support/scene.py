@@ -49,9 +49,9 @@ def until(condition, timeout=30):
 class Scene:
     """A task's id is also its submission, and a worker's id is its node name."""
 
-    def __init__(self, url, namespace="allot", labels=LABELS, hosts=None):
+    def __init__(self, url, namespace="allot", labels=LABELS, hosts=None, edits=None):
         self.settings = Settings.load({"allot_labels": labels, "allot_hosts": hosts}.get)
-        self.simulator = Simulator(url, namespace)
+        self.simulator = Simulator(url, namespace, edits)
         self.client, self.ledger = self.simulator.client, self.simulator.ledger
         self.views = Views(self.client, self.settings)
         self.workers = {}

@@ -33,7 +33,7 @@ from celery_allot.worker.supervisor.progress import Progress
 PORT = 5000
 _NEWS = ("releases", "settled", "returned")
 _KIN = ("priority", "parent", "within", "is_awaited")
-_CLOCK = ("call('TIME')", "{ 0, tonumber(table.remove(argv)) }")
+_CLOCK = ("call('TIME')", "call('TIME') and { 0, tonumber(table.remove(argv)) }")
 _TAKE_WAKEUPS = """
 local taken = {}
 for i, key in ipairs(KEYS) do taken[i] = redis.call('DEL', key) end
