@@ -45,7 +45,7 @@ class _Counter:
         self.server = folder / "redis-server"
         self._counts = folder / "counts"
         tool = ["valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={self._counts}"]
-        self.server.write_text(f'#!/bin/sh\nexec {shlex.join([*tool, find_server() or ""])} "$@"\n')
+        self.server.write_text(f'#!/bin/sh\nexec {shlex.join([*tool, find_server() or ""])} "$@" --hz 1\n')
         self.server.chmod(0o700)
         self._dumps = itertools.count(1)
 

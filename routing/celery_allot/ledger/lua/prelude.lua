@@ -95,7 +95,7 @@ local function run(name)
   args, now = unpack_one(argv[1]), time
   inbox.forget()
   local stand_in = open(name)
-  if not stand_in and journal.is_open() and not meta.repair then
+  if not stand_in and not meta.repair and journal.is_open() and not (name == 'sync' and journal.is_read()) then
     local is_followed, failure = pcall(follow_journal, name, time)
     stand_in = not is_followed and give_up_journal(name, time, failure)
   end

@@ -14,6 +14,15 @@ function rate.sum(key)
   return call('ZCARD', key)
 end
 
+function rate.sum_by(key, time)
+  return call('ZCOUNT', key, '-inf', time)
+end
+
+function rate.trim(key, time, most)
+  local count = math.min(rate.sum_by(key, time), most)
+  return count > 0 and call('ZREMRANGEBYRANK', key, '0', store.digits(count - 1)) or 0
+end
+
 function rate.reduce(lease, label)
   rate.remove(label, rate.entry(lease.token))
 end

@@ -5,7 +5,7 @@
 
 -- The latest time that Redis still keeps as a whole number.
 local PENDING = '4503599627370495'
-local PAGE, MOST_SUMMED = 200, 2000
+local PAGE = 200
 local TIDY = SECOND
 
 local function slower(a, b)
@@ -15,6 +15,7 @@ end
 -- Fills in a kind whose value is { amount, period }. It must have:
 --   entry(token, amount), amount_of(entry)   the name of a start, and what that one counts for
 --   sum(key), add_to_sum(key, amount)        of all that is listed
+--   sum_by(key, time), trim(key, time, most) of the starts up to then; removes some of them, and says how many
 function windows.complete(kind)
   local name = kind.name
   kind.stricter, kind.needs_declaring = slower, true
@@ -30,18 +31,9 @@ function windows.complete(kind)
     return ((labels.spec(label) or NONE)[kind.setting] or NONE)[2] or 0
   end
 
-  local function left_by(label, most)
-    return call('ZRANGEBYSCORE', kind.key(label), '1', store.digits(now - kind.period_of(label)), 'LIMIT', '0', most)
-  end
-
-  local function sum_of(entries)
-    local sum = 0
-    for i = 1, #entries do sum = sum + kind.amount_of(entries[i]) end
-    return sum
-  end
-
   function kind.used(label, _, is_exact)
-    return kind.sum(kind.key(label)) - (is_exact and sum_of(left_by(label, MOST_SUMMED)) or 0)
+    local key = kind.key(label)
+    return kind.sum(key) - (is_exact and kind.sum_by(key, store.digits(now - kind.period_of(label))) or 0)
   end
 
   local function scored(at, amount, tokens, times)
@@ -84,19 +76,16 @@ function windows.complete(kind)
 
   -- Removes some of the starts that have left, and sets the timer for the next, at `earliest` or later.
   local function refill(label, earliest)
-    local key, left = kind.key(label), left_by(label, PAGE)
-    if left[1] then
-      call('ZREM', key, unpack(left))
-      kind.add_to_sum(key, -sum_of(left))
-      usage.wake(kind, label)
-    end
+    local key = kind.key(label)
+    local count = kind.trim(key, store.digits(now - kind.period_of(label)), PAGE)
+    if count > 0 then usage.wake(kind, label) end
     local oldest = call('ZRANGEBYSCORE', key, '1', '(' .. PENDING, 'WITHSCORES', 'LIMIT', '0', '1')[2]
     if oldest then
-      timers.set_by(name, label, #left == PAGE and now or math.max(oldest + kind.period_of(label), earliest))
+      timers.set_by(name, label, count == PAGE and now or math.max(oldest + kind.period_of(label), earliest))
     elseif call('EXISTS', key) == 0 then
       usage.set(name .. ':' .. label, 'last', nil)
     end
-    return left[1] ~= nil
+    return count > 0
   end
 
   function kind.on_short(label)

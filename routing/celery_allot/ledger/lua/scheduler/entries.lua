@@ -1,6 +1,8 @@
 -- Appends entries (store/lines.lua) to lines that wait, with one command of each kind for all of them.
 
 local MOST = 100
+-- For the arguments of each command in turn, since a table that grows is built anew.
+local buffer = {}
 
 -- How many items a call is: see calls/submit.lua.
 entries.ITEMS = 6
@@ -31,19 +33,17 @@ function entries.append(items, first)
   local places, uids, ids = gather(items, first)
   local count = uids[1] and tasks.count_new(uids, ids) or 0
   if count == 0 then return first end
-  local messages, stamped, listed = {}, {}, {}
+  for i = 1, count do buffer[2 * i - 1], buffer[2 * i] = uids[i], items[first + i * ITEMS - 2] end
+  call('HSET', named.messages, unpack(buffer, 1, 2 * count))
   for i = 1, count do
-    local at, uid = first + (i - 1) * ITEMS, uids[i]
-    local record, seq = lines.stamped(items[at + 3], items[at + 5])
-    messages[2 * i - 1], messages[2 * i] = uid, items[at + 4]
-    stamped[2 * i - 1], stamped[2 * i] = uid, record
-    listed[2 * i - 1], listed[2 * i] = ids[i], uid
-    local own = places[items[at]]
-    own[#own + 1], own[#own + 2] = store.digits(seq), uid
+    local at = first + (i - 1) * ITEMS
+    local own, record, seq = places[items[at]], lines.stamped(items[at + 3], items[at + 5])
+    local length = #own
+    buffer[2 * i], own[length + 1], own[length + 2] = record, store.digits(seq), uids[i]
   end
-  call('HSET', named.messages, unpack(messages))
-  call('HSET', named.tasks, unpack(stamped))
-  call('HSET', named.ids, unpack(listed))
+  call('HSET', named.tasks, unpack(buffer, 1, 2 * count))
+  for i = 1, count do buffer[2 * i - 1], buffer[2 * i] = ids[i], uids[i] end
+  call('HSET', named.ids, unpack(buffer, 1, 2 * count))
   for id, own in pairs(places) do
     if own and own[1] then
       call('ZADD', lines.key(id), unpack(own))

@@ -78,7 +78,7 @@ function leases.spend(lease, step, tokens)
 end
 
 function leases.next_token()
-  meta.token = math.max(meta.token + 1, now)
+  meta.token = meta.token < now and now or meta.token + 1
   return meta.token
 end
 

@@ -49,6 +49,7 @@ end
 function pulls.write()
   -- First, so that no item is followed again where this has failed halfway.
   journal.clear()
+  starts.write(moved)
   if not old[1] then return end
   local notes, written, joined, left = tasks.notes(), {}, {}, {}
   for i = 1, #old do notes[old[i]] = nil end
@@ -59,7 +60,6 @@ function pulls.write()
     table.insert(left[worker], slot.was)
     written[2 * i - 1], written[2 * i], slot.was = slot.uid, slot.raw, nil
   end
-  starts.write(moved)
   for id, most in pairs(taken) do call('ZREMRANGEBYRANK', lines.key(id), '0', store.digits(most - 1)) end
   tasks.bury(old)
   call('HDEL', named.ids, unpack(ids))

@@ -1,9 +1,9 @@
 -- What pulls spend of rates and budgets, from the pull until it is written (pulls.lua).
 
 -- By need: the tokens of the calls that have ended, each with that time, by which it has begun. They are `listed` if
--- the call was written as running, and else `unlisted`. And by limit, how much is not yet listed.
-local by_need, unwritten
-local function forget() by_need, unwritten = {}, {} end
+-- the call was written as running, and else `unlisted`. And by limit, how much is left.
+local by_need, left
+local function forget() by_need, left = {}, {} end
 store.on_forget(forget)
 
 -- The needs of a shape that each start spends.
@@ -17,7 +17,8 @@ end)
 function starts.left(spent, most)
   for i = 1, #spent do
     local need = spent[i]
-    most = math.min(most, math.floor((usage.free(need, -math.huge) - (unwritten[need.id] or 0)) / need.amount))
+    left[need.id] = left[need.id] or usage.free(need, -math.huge)
+    if left[need.id] < most * need.amount then most = math.floor(left[need.id] / need.amount) end
   end
   return most
 end
@@ -32,13 +33,13 @@ function starts.pass_on(spent, token, is_listed)
     by_need[need] = by_need[need] or { listed = { {}, {} }, unlisted = { {}, {} }, running = {} }
     local own = by_need[need][is_listed and 'listed' or 'unlisted']
     local place = #own[1] + 1
-    own[1][place], own[2][place], unwritten[need.id] = token, time, (unwritten[need.id] or 0) + need.amount
+    own[1][place], own[2][place], left[need.id] = token, time, left[need.id] and left[need.id] - need.amount
   end
 end
 
 -- `moved` are the slots that have pulled.
 function starts.write(moved)
-  if not next(by_need) then return end
+  if not (next(by_need) or next(left)) then return end
   for _, slot in ipairs(moved) do
     for _, need in ipairs(slot.spent) do table.insert(by_need[need].running, slot.token) end
   end

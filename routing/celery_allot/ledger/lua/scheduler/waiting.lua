@@ -160,7 +160,7 @@ end
 -- is then too early, until `catch_up`.
 function waiting.advance(line, count, uid, seq, served, is_pulled)
   lines.count(line, -count)
-  if served and not line.keys then meta.turn = math.max(meta.turn, served - 1) end
+  if served and served > meta.turn and not line.keys then meta.turn = served - 1 end
   if not uid then return close(line) end
   if is_pulled and line.keys then next_turn(count) end
   if is_pulled and (line.keys or not (line.hold or line.victims or line.is_overtaken)) then

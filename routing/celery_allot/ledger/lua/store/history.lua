@@ -8,8 +8,10 @@ local WAIT_SECONDS = { 0.01, 0.1, 1, 10, 60, 600, 3600, math.huge }
 local WAIT_BUCKETS = {}
 for i, seconds in ipairs(WAIT_SECONDS) do WAIT_BUCKETS[i] = 'waited:' .. seconds end
 
-local added, count = {}, 0
-store.on_forget(function() count = 0 end)
+local added, count, waits, waited_ms
+store.on_forget(function() added, count, waits, waited_ms = {}, 0, {}, 0 end)
+-- That of the last wait, since the next is often in the same.
+local bucket = 1
 
 -- `raw` is a HistoryEntry, which may have other fields too.
 function history.add_bytes(raw)
@@ -32,10 +34,10 @@ function history.add(task, outcome, report)
 end
 
 function history.count_wait(ready)
-  local waited, bucket = now - ready, 1
+  local waited = now - ready
   while waited > WAIT_SECONDS[bucket] * SECOND do bucket = bucket + 1 end
-  store.add('counters', WAIT_BUCKETS[bucket], 1)
-  store.add('counters', 'waited_ms', (waited - waited % 1000) / 1000)
+  while bucket > 1 and waited <= WAIT_SECONDS[bucket - 1] * SECOND do bucket = bucket - 1 end
+  waits[bucket], waited_ms = (waits[bucket] or 0) + 1, waited_ms + (waited - waited % 1000) / 1000
 end
 
 function history.trim(length)
@@ -47,6 +49,11 @@ function history.trim(length)
 end
 
 store.before_commit(function()
+  for each, calls in next, waits do
+    store.add('counters', WAIT_BUCKETS[each], calls)
+    store.add('counters', 'waited_ms', waited_ms)
+    waits[each], waited_ms = nil, 0
+  end
   if count == 0 then return end
   meta.ended = (meta.ended or call('LLEN', named.history)) + count
   local length

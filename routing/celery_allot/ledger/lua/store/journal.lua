@@ -23,6 +23,10 @@ function journal.is_open()
   return count > 0
 end
 
+function journal.is_read()
+  return is_read
+end
+
 function journal.has_room()
   return count < MOST
 end

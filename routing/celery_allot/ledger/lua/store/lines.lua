@@ -55,7 +55,8 @@ end
 
 -- When a call was sent, by what its sender has made of Redis's clock.
 function lines.sent_at(given)
-  return math.min(tonumber(given) or now, now)
+  local at = tonumber(given)
+  return at and at < now and at or now
 end
 
 -- Gives an entry the next place, which is the second result.
