@@ -18,6 +18,7 @@ from celery_allot.ledger.schema import (
 )
 from celery_allot.ledger.schema.base import Record, unpack
 from celery_allot.ledger.schema.requests import Shape
+from celery_allot.ledger.transitions import delivered
 
 HASHES = {
     "tasks": tasks.Task,
@@ -69,7 +70,8 @@ function store.commit(...)
     end
   end
   for uid, slot in pairs(tasks.notes()) do
-    assert(slot.raw == call('HGET', named.tasks, uid), 'a remembered record is no slot: ' .. uid)
+    assert(slots.record(slot) == call('HGET', named.tasks, uid),
+      'a remembered record is no slot: ' .. uid)
   end
   for raw, constant in pairs(constants) do
     assert(records.are_equal(constant, unpack_one(raw)), 'a remembered constant has changed')
@@ -100,7 +102,7 @@ def check_reply(transition, reply):
     if transition != "sync":
         return _check(reply, REPLIES[transition])
     _check(reply[0], working.Synced)
-    for packed in reply[1::2]:
+    for packed, _ in delivered(reply[1:]):
         _check(packed, tasks.Task)
 
 

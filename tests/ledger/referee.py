@@ -1,7 +1,7 @@
 """Judges each single script, from its call, its reply, and the books before and after it."""
 
 from celery_allot.ledger.schema.working import Release
-from celery_allot.ledger.transitions import SECOND
+from celery_allot.ledger.transitions import SECOND, delivered
 from tests.ledger import backfill, conformity, preemptions, pulls, services
 from tests.ledger.books import unpack
 from tests.ledger.oracle import Oracle
@@ -40,7 +40,7 @@ class Referee:
         conformity.check_reply(script, reply)
         conformity.check_stored(books)
         if script == "sync":
-            self._judge_sync(args, unpack(reply[0]), [unpack(each) for each in reply[1::2]])
+            self._judge_sync(args, unpack(reply[0]), [unpack(x) for x, _ in delivered(reply[1:])])
         elif script == "rendezvous" and not args.error:
             self._judge_meeting(before, args.uid, args.token, unpack(reply) or {})
         elif script == "refile":

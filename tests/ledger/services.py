@@ -35,12 +35,11 @@ def counted(books, window):
 
 
 def used(books, window):
-    return _sum(window, counted(books, window))
+    return total(counted(books, window))
 
 
-def _sum(window, entries):
-    is_rate = window.startswith("rate:")
-    return len(entries) if is_rate else sum(int(entry.partition(":")[2]) for entry in entries)
+def total(entries):
+    return sum(int(entry.partition(":")[2] or 1) for entry in entries)
 
 
 def prepaid(books, shape):
@@ -117,8 +116,8 @@ def check_windows(before, books, lease):
 
 def check_books(books):
     for window, entries in books.keys.items():
-        if window.startswith("budget:"):
-            listed = _sum(window, list(filter(None, entries)))
+        if window.startswith(("rate:", "budget:")):
+            listed = total(filter(None, entries))
             assert -entries[""] == listed, "a budget's sum is not that of its entries"
     places = {
         (label, uid, task["seq"])

@@ -12,6 +12,7 @@ from celery_allot.ledger.transitions import SECOND
 from celery_allot.model.errors import LedgerNotReady
 from tests.ledger.books import PREFIX, unpack
 from tests.ledger.rig import Rig
+from tests.ledger.services import total
 
 META = f"{PREFIX}meta"
 NO_JOURNAL = ("store/journal", "MOST = 0")
@@ -70,7 +71,11 @@ def play(server, seed, edits, forgets):
         rig.client.flush()
         books = rig.books()
         books.check()
-        return given, books.substance(), put_off
+        stored = books.substance()
+        for window in stored.keys() & {"rate:geo", "budget:llm"}:
+            starts = stored[window].items()
+            stored[window] = {at: total(x for x, t in starts if x and t == at) for _, at in starts}
+        return given, stored, put_off
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -34,8 +34,8 @@ timers             * zset    <kind>:<id> -> when it is due; a repair keeps the r
 labels               hash    label -> its spec as workers declare it, and what is set live
 declared           * set     the labels that have a spec, as against the keys that are only set live
 usage              * hash    <kind>:<label> -> used over all hosts, last order granted, hold-back
-rate:<label>         zset    token -> when that start began
-budget:<label>       zset    <token>:<amount> -> when that start began; '' -> minus their sum
+rate:<label>,
+budget:<label>       zset    <token>[:<amount>] -> when that start began; '' -> minus their sum
 throttles            hash    label -> how far it has reopened: see lua/limits/throttle.lua
 sequence:<label>   * zset    request that has this ordered label, until it has ended -> place
 hosts                hash    host -> quotas, use, workers, state and hold-back

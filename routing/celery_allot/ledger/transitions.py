@@ -4,12 +4,13 @@ import contextlib
 import math
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
 from celery_allot.ledger.client import Client
 from celery_allot.ledger.schema import operating, permits, sending, working
-from celery_allot.ledger.schema.base import Amounts, raw
+from celery_allot.ledger.schema.base import Amounts, pack, raw
 from celery_allot.ledger.schema.tasks import Task
 from celery_allot.ledger.shapes import lua_pattern
 from celery_allot.ledger.submitter import Submitter
@@ -88,7 +89,7 @@ class Ledger:
                 others.append(each.encode())
         head, *rest = self._run("sync", call, *finished, *others)
         reply, deliveries = working.Synced.decode(head), []
-        for packed, message in zip(rest[::2], rest[1::2], strict=True):
+        for packed, message in delivered(rest):
             record = Task.decode(packed)
             peers, doubt = reply.peers.get(record.gang or "", []), record.at < reply.doubt
             deliveries.append(working.Delivery(record, packed, message, peers, doubt))
@@ -175,6 +176,13 @@ class Ledger:
     def _server(self) -> str:
         self.client.command("PING")
         return self.client.server["run_id"]
+
+
+def delivered(items: Sequence[Any]) -> Iterator[tuple[bytes, bytes]]:
+    """Each record and message of a sync's reply. Joining them would cost Lua far more."""
+    for at in range(0, len(items), 5):
+        *layers, token, message = items[at : at + 5]
+        yield b"".join((*layers, pack({"token": token}) if token else b"")), message
 
 
 def _steps(items: Sequence[str]) -> list[list[str]]:

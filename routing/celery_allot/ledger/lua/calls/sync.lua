@@ -1,5 +1,6 @@
 -- A worker's one call: renews its leases, releases what has stopped, and takes what comes next.
--- Sync, then each Release -> Synced, then a record and a message for each grant and ending
+-- Sync, then each Release -> Synced, then for each grant and ending: its record as three runs of layers, its
+-- token if they lack it, and its message
 
 -- It takes no further message once the reply is this large.
 local BYTES = 2 ^ 20
@@ -23,13 +24,15 @@ if args.fault ~= worker.fault then roster.note(worker, 'fault', args.fault) end
 if args.stall ~= worker.stall then roster.note(worker, 'stall', args.stall) end
 
 -- With room for a usual reply, since a table that grows is built anew.
-local parts, claimed = { '', nil, nil, nil, nil, nil, nil, nil, nil }, { nil, nil, nil, nil }
+local parts, claimed = { '', unpack(NONE, 1, 20) }, { nil, nil, nil, nil }
 local reply, count, bytes, wants_room = { roster = nil, workers = nil, due = nil, fold = nil }, 0, 0, args.wants_room
 
-local function deliver(uid, raw, message)
+local function deliver(uid, first, second, third, token, message)
+  local at = 5 * count + 2
   count, bytes = count + 1, bytes + #message
+  claimed[count], parts[at], parts[at + 1], parts[at + 2], parts[at + 3] = uid, first, second, third, token
   -- The worker reads a larger one in parts, between its syncs.
-  claimed[count], parts[2 * count], parts[2 * count + 1] = uid, raw, #message <= BYTES and message or ''
+  parts[at + 4] = #message <= BYTES and message or ''
 end
 
 local has_news = args.began or args.amendments or args.noticed or args.activities
@@ -70,11 +73,15 @@ if is_quiet and is_in_a_row and pulled == #argv - 1 and pulls.may_wait()
   return parts
 end
 
+local function deliver_whole(uid, raw)
+  deliver(uid, raw, '', '', 0, call('HGET', named.messages, uid) or '')
+end
+
 local function hand_out(task, raw)
   wants_room = wants_room or task.devices or (task.needs or NONE).memory
   local gang = task.gang and tasks.get(task.gang)
   if gang and gang.peers then reply.peers = records.with(reply.peers, gang.uid, gang.peers) end
-  deliver(task.uid, raw or tasks.bytes(task), call('HGET', named.messages, task.uid) or '')
+  deliver_whole(task.uid, raw or tasks.bytes(task))
   return bytes < BYTES
 end
 
@@ -102,7 +109,7 @@ while not meta.recovery and claims < workers.CLAIMS and bytes < BYTES do
   local task = not resumed and tasks.get(uid)
   claims = claims + 1
   if resumed then
-    deliver(uid, resumed, call('HGET', named.messages, uid) or '')
+    deliver_whole(uid, resumed)
   elseif not (task and task.state == 'granted' and task.worker == worker.id) then
     store.keep_latest('corrupt', uid)
     reply.corrupt = (reply.corrupt or 0) + 1

@@ -1,47 +1,15 @@
 -- A budget: the most that the starts of any period may ask for. Each is listed as <token>:<amount>, and a rise
--- that its task has settled above that as <token>+<since>:<amount>. The entry '' has their sum, below 0.
+-- that its task has settled above that as <token>+<since>:<amount>.
 
 local budget = windows.complete({ name = 'budget', setting = 'budget' })
 
 -- Rises that are closer together share an entry, which keeps a task's record small.
 local RISES_A_PERIOD = 16
-local MOST_SUMMED = 2000
 
 function budget.takes(amount) return amount end
 
 function budget.entry(token, amount, since)
-  return since and string.format('%d+%d:%d', token, since, amount) or string.format('%d:%d', token, amount)
-end
-
-function budget.amount_of(entry)
-  return tonumber(string.match(entry, ':(%d+)$'))
-end
-
-function budget.sum(key)
-  return -tonumber(call('ZSCORE', key, '') or 0)
-end
-
-function budget.add_to_sum(key, amount)
-  if amount <= 0 and call('ZCARD', key) <= 1 then return call('DEL', key) end
-  if amount ~= 0 then call('ZINCRBY', key, store.digits(-amount), '') end
-end
-
-local function listed_by(key, time, most)
-  local sum, entries = 0, call('ZRANGEBYSCORE', key, '1', time, 'LIMIT', '0', most)
-  for i = 1, #entries do sum = sum + budget.amount_of(entries[i]) end
-  return sum, entries
-end
-
-function budget.sum_by(key, time)
-  return (listed_by(key, time, MOST_SUMMED))
-end
-
-function budget.trim(key, time, most)
-  local sum, entries = listed_by(key, time, most)
-  if not entries[1] then return 0 end
-  call('ZREM', key, unpack(entries))
-  budget.add_to_sum(key, -sum)
-  return #entries
+  return since and string.format('%d+%d:%d', token, since, amount) or windows.entry(token, amount)
 end
 
 -- Gives a part a new amount. It keeps its time, or stays out of the window, unless `at` is given.

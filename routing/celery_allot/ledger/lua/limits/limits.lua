@@ -17,7 +17,8 @@
 -- or else, if each start spends it, even that of a borrower,
 --   period(value)       how long it takes to come back
 --   take, begin, give_back(label, amount, tokens)   at the grant; at the start, perhaps twice; with no start.
---                       The first two may get `times`, at which each has started: as digits, earliest first
+--                       `begin` may also get the time of each, earliest first
+--   add_past(label, past)   for starts that were never taken: a list of { at, token, amount }, earliest first
 --   listed(lease, label), reduce(lease, label, by)  what is still counted of that, and to lessen it
 --
 -- A kind may instead stop calls, or refuse them:

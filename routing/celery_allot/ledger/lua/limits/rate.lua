@@ -1,30 +1,15 @@
--- A rate: the most starts in any period. Each is listed under its lease's token.
+-- A rate: the most starts in any period. One start is listed under its token alone.
 
 local rate = windows.complete({ name = 'rate', setting = 'rate' })
 
 function rate.takes() return 1 end
-function rate.amount_of() return 1 end
-function rate.add_to_sum() end
 
-function rate.entry(token)
-  return store.digits(token)
-end
-
-function rate.sum(key)
-  return call('ZCARD', key)
-end
-
-function rate.sum_by(key, time)
-  return call('ZCOUNT', key, '-inf', time)
-end
-
-function rate.trim(key, time, most)
-  local count = math.min(rate.sum_by(key, time), most)
-  return count > 0 and call('ZREMRANGEBYRANK', key, '0', store.digits(count - 1)) or 0
+function rate.entry(token, amount)
+  return amount == 1 and store.digits(token) or windows.entry(token, amount)
 end
 
 function rate.reduce(lease, label)
-  rate.remove(label, rate.entry(lease.token))
+  rate.remove(label, rate.entry(lease.token, 1))
 end
 
 limits.register(rate)

@@ -10,8 +10,8 @@ local MOST_UNWRITTEN = 128
 local ended = {}
 -- Of one line: the places of the slots that may go on, each with its slot.
 local going = {}
--- Of this sync: the submission and the record of each call that starts.
-local new, raws, count = {}, {}, 0
+-- Of this sync: the submission and the slot of each call that starts.
+local new, occupied, count = {}, {}, 0
 
 -- What is yet to be written:
 --   old, ids   of the calls that have ended
@@ -37,13 +37,12 @@ end
 -- Ends the slot's call, whose release and ending are layers of its entry in the history, and puts `uid` in its place.
 local function pass_on(slot, worker, spent, id, release, ending, uid, entry, state)
   local notes, was, place = tasks.notes(), slot.uid, #old + 1
-  history.add_bytes(slot.raw .. release .. ending)
+  history.add_bytes(slot.entry .. slot.lease .. slot.state .. release .. ending)
   if spent[1] then starts.pass_on(spent, slot.token, not slot.was) end
   if not slot.was then moved[#moved + 1], slot.was, slot.worker, slot.spent = slot, was, worker, spent end
   old[place], ids[place], notes[was], notes[uid] = was, id, false, slot
-  slot.uid, slot.token, slot.calls = uid, leases.next_token(), slot.calls + 1
+  slot.uid, slot.entry, slot.state, slot.token, slot.calls = uid, entry, state, leases.next_token(), slot.calls + 1
   if meta.borrowing then wakes.borrowers(was) end
-  return slots.occupy(slot, entry, state)
 end
 
 function pulls.write()
@@ -58,7 +57,7 @@ function pulls.write()
     if not joined[worker] then joined[worker], left[worker] = {}, {} end
     table.insert(joined[worker], slot.uid)
     table.insert(left[worker], slot.was)
-    written[2 * i - 1], written[2 * i], slot.was = slot.uid, slot.raw, nil
+    written[2 * i - 1], written[2 * i], slot.was = slot.uid, slots.record(slot), nil
   end
   for id, most in pairs(taken) do call('ZREMRANGEBYRANK', lines.key(id), '0', store.digits(most - 1)) end
   tasks.bury(old)
@@ -109,8 +108,8 @@ local function pull(line, found, worker, host, finished, releases, is_done)
     if (pulled == 0 or meta.lines == 1 or not host or slots.may_go_on(slot, line, seq, host))
       and tasks.let_go(uid, slot.uid) then
       count, pulled, served, is_done[place] = count + 1, pulled + 1, seq, true
-      new[count] = uid
-      raws[count] = pass_on(slot, worker, spent, finished[3 * place], releases[place + 1], ending, uid, entry, state)
+      new[count], occupied[count] = uid, slot
+      pass_on(slot, worker, spent, finished[3 * place], releases[place + 1], ending, uid, entry, state)
       history.count_wait(at)
       seq, at = lines.stamp(entries[pulled + 1])
     end
@@ -138,7 +137,7 @@ local function pull_all(worker, host, finished, releases, is_done)
 end
 
 -- `finished` has a submission, its token and its id for each of the first releases, which are argv[2] and on.
--- `deliver` gets the submission, the record and the message of each call that starts. Returns the places of the
+-- `deliver` gets the submission of each call that starts, and its items of the reply. Returns the places of the
 -- releases that need nothing more, as a set, and how many were pulled.
 function pulls.make(worker, finished, deliver)
   if meta.behind or meta.recovery or wakes.are_pending() or timers.are_due() then return NONE, 0 end
@@ -146,7 +145,10 @@ function pulls.make(worker, finished, deliver)
   local is_done = { nil, nil, nil, nil }
   pull_all(worker, worker.host, finished, argv, is_done)
   local messages = count > 0 and call('HMGET', named.messages, unpack(new, 1, count))
-  for i = 1, count do deliver(new[i], raws[i], messages[i] or '') end
+  for i = 1, count do
+    local slot = occupied[i]
+    deliver(new[i], slot.entry, slot.lease, slot.state, slot.token, messages[i] or '')
+  end
   return is_done, count
 end
 
@@ -172,8 +174,8 @@ function pulls.resume(line, given, entry, message)
     or call('HSETNX', named.ids, given.id, given.uid) == 0 then
     return false
   end
-  slot.unclaimed, slot.granted = lines.stamped(entry), now
-  pass_on(slot, idler.worker, spent, release.id, idler.release, ended_at(idler.since), given.uid, slot.unclaimed,
+  slot.granted = now
+  pass_on(slot, idler.worker, spent, release.id, idler.release, ended_at(idler.since), given.uid, lines.stamped(entry),
     struct.pack('>c24I8', '\130\165state\167granted\167granted\207', now))
   history.count_wait(now)
   pulls.write()
@@ -186,8 +188,9 @@ end
 -- Starts such a call without decoding it, if its slot is still noted. Returns its record.
 function pulls.claim(uid)
   local slot = tasks.notes()[uid]
-  if not (slot and slot.unclaimed and tasks.let_go(uid)) then return nil end
-  call('HSET', named.tasks, uid, slots.occupy(slot, slot.unclaimed, running(nil, slot.granted)))
-  slot.unclaimed = nil
-  return slot.raw
+  if not (slot and slot.granted and tasks.let_go(uid)) then return nil end
+  slot.state, slot.granted = running(nil, slot.granted), nil
+  local raw = slots.record(slot)
+  call('HSET', named.tasks, uid, raw)
+  return raw
 end

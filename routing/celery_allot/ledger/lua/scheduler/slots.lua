@@ -6,8 +6,8 @@
 --
 -- The record of a running call ends with a layer of fixed size, which has its token and `slot`:
 --   the slot's first token, how many calls it has run, and where the layer with its lease is.
--- What that says is also noted in Lua, as { uid, raw, token, line, first, calls, lease }. From pulls.resume until its
--- claim, that also has the call's entry, `unclaimed`, and when it was `granted`.
+-- What that says is also noted in Lua, as { uid, token, line, first, calls, lease }, with the layers `entry` and
+-- `state` before and after the lease. From pulls.resume until its claim, it also has when it was `granted`.
 
 local QUANTUM, MOST_CALLS, BACKLOG_A_CALL = SECOND / 20, 32, 16
 slots.QUANTUM = QUANTUM
@@ -36,11 +36,11 @@ function slots.consider(task, line, plan, host)
   task.slot = struct.pack('>' .. SLOT, task.token, 1, 0, 0)
 end
 
--- Makes the record of the slot's call, of which `before` and `after` are the other layers.
-function slots.occupy(slot, before, after)
-  slot.raw = before .. slot.lease .. after
-    .. struct.pack(LAYER, START, slot.token, '\164slot\180', slot.first, slot.calls, #before + 1, #before + #slot.lease)
-  return slot.raw
+-- The record of the slot's call.
+function slots.record(slot)
+  local from = #slot.entry
+  return slot.entry .. slot.lease .. slot.state
+    .. struct.pack(LAYER, START, slot.token, '\164slot\180', slot.first, slot.calls, from + 1, from + #slot.lease)
 end
 
 -- Starts the call that a slot was granted for. Returns its record's bytes.
@@ -54,9 +54,11 @@ function slots.claim(task)
       host = task.host, worker = task.worker, needs = task.needs, devices = task.devices, fence = task.fence,
       lasts = task.lasts, spends = task.spends, use = task.use,
     })
-    tasks.seal(task, slots.occupy(slot, '', pack(task)))
-    task.slot, tasks.notes()[task.uid] = string.sub(slot.raw, -SLOT_BYTES), slot
-    store.remember(2 * #slot.raw)
+    slot.entry, slot.state = '', pack(task)
+    local raw = slots.record(slot)
+    tasks.seal(task, raw)
+    task.slot, tasks.notes()[task.uid] = string.sub(raw, -SLOT_BYTES), slot
+    store.remember(2 * #raw)
   end
   return tasks.bytes(task)
 end
@@ -70,8 +72,9 @@ local function read(uid)
   if not task or cmsgpack.unpack_one(raw) < 0 then return nil end
   store.remember(2 * #raw)
   return {
-    uid = uid, raw = raw, token = token, first = first, calls = calls, lease = string.sub(raw, from, to),
-    line = lines.id_of(task),
+    uid = uid, token = token, first = first, calls = calls, line = lines.id_of(task),
+    entry = string.sub(raw, 1, from - 1), lease = string.sub(raw, from, to),
+    state = string.sub(raw, to + 1, -LAYER_BYTES - 1),
   }
 end
 

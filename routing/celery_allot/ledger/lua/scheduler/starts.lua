@@ -1,7 +1,9 @@
 -- What pulls spend of rates and budgets, from the pull until it is written (pulls.lua).
 
--- By need: the tokens of the calls that have ended, each with that time, by which it has begun. They are `listed` if
--- the call was written as running, and else `unlisted`. And by limit, how much is left.
+-- A call has begun by its end at the latest. By need:
+--   tokens, times   of the ended calls that were written as running
+--   past            the other ended calls, summed for each sync
+-- And by limit, how much is left.
 local by_need, left
 local function forget() by_need, left = {}, {} end
 store.on_forget(forget)
@@ -23,17 +25,21 @@ function starts.left(spent, most)
   return most
 end
 
-local written_at, time
-
 -- The call with this token ends, and another starts in its slot.
-function starts.pass_on(spent, token, is_listed)
-  if written_at ~= now then written_at, time = now, store.digits(now) end
+function starts.pass_on(spent, token, is_written)
   for i = 1, #spent do
     local need = spent[i]
-    by_need[need] = by_need[need] or { listed = { {}, {} }, unlisted = { {}, {} }, running = {} }
-    local own = by_need[need][is_listed and 'listed' or 'unlisted']
-    local place = #own[1] + 1
-    own[1][place], own[2][place], left[need.id] = token, time, left[need.id] and left[need.id] - need.amount
+    local own = by_need[need] or { tokens = {}, times = {}, past = {}, running = {} }
+    local last = own.past[#own.past]
+    by_need[need], left[need.id] = own, left[need.id] and left[need.id] - need.amount
+    if is_written then
+      table.insert(own.tokens, token)
+      table.insert(own.times, now)
+    elseif last and last.at == now then
+      last.amount = last.amount + need.amount
+    else
+      own.past[#own.past + 1] = { at = now, token = token, amount = need.amount }
+    end
   end
 end
 
@@ -44,10 +50,9 @@ function starts.write(moved)
     for _, need in ipairs(slot.spent) do table.insert(by_need[need].running, slot.token) end
   end
   for need, own in pairs(by_need) do
-    local kind, label, amount = need.kind, need.label, need.amount
-    if own.listed[1][1] then kind.begin(label, amount, unpack(own.listed)) end
-    if own.unlisted[1][1] then kind.take(label, amount, unpack(own.unlisted)) end
-    if own.running[1] then kind.take(label, amount, own.running) end
+    if own.tokens[1] then need.kind.begin(need.label, need.amount, own.tokens, own.times) end
+    if own.past[1] then need.kind.add_past(need.label, own.past) end
+    if own.running[1] then need.kind.take(need.label, need.amount, own.running) end
   end
   forget()
 end
