@@ -45,7 +45,9 @@ class _Counter:
         self.server = folder / "redis-server"
         self._counts = folder / "counts"
         tool = ["valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={self._counts}"]
-        self.server.write_text(f'#!/bin/sh\nexec {shlex.join([*tool, find_server() or ""])} "$@" --hz 1\n')
+        self.server.write_text(
+            f'#!/bin/sh\nexec {shlex.join([*tool, find_server() or ""])} "$@" --hz 1\n'
+        )
         self.server.chmod(0o700)
         self._dumps = itertools.count(1)
 
@@ -88,7 +90,7 @@ def _drain(fleet: Fleet, tasks: int) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.instructions", description=__doc__)
-    parser.add_argument("--tasks", type=int, default=800, help="default: %(default)s")
+    parser.add_argument("--tasks", type=int, default=3200, help="default: %(default)s")
     tasks = parser.parse_args().tasks
     if not shutil.which("valgrind"):
         sys.exit("Counting instructions needs valgrind. On Debian: apt-get install valgrind")

@@ -83,7 +83,7 @@ class Books:
     def pushed(self):
         """Submission -> line, for the calls in the inbox."""
         items = self.keys.get(f"inbox:{self.meta.get('inbox')}", [""])
-        return dict(zip(items[2::6], items[1::6], strict=True))
+        return {head[37 : 37 + ord(head[36])]: head[:20] for head in items[1::3]}
 
     def has_ended(self, uid):
         return any(uid in uids for uids in self.under("buried:").values())

@@ -45,10 +45,10 @@ def test_most_calls_behind_a_backlog_need_no_function_and_the_inbox_stays_short(
     calls, longest = len(rig.client.calls), 0
     for _ in range(200):
         sent.append(rig.send(CPU))
-        longest = max(longest, rig.redis.llen(inbox_of(rig)) // 6)
+        longest = max(longest, rig.redis.llen(inbox_of(rig)) // 3)
 
-    assert len(rig.client.calls) - calls == 4
-    assert longest == 47
+    assert len(rig.client.calls) - calls == 2
+    assert longest == 95
     assert run_all(rig) == sent
 
 
@@ -169,7 +169,7 @@ def test_a_repair_keeps_what_was_pushed_before_it_and_during_it(rig, sent, lost)
 def test_a_garbled_push_fails_alone(rig, sent):
     headers = {"id": "bad", "task": "job"}
     message = Envelope(headers, {}, "", "celery", "application/json", "utf-8", b"[]").seal()
-    rig.redis.rpush(inbox_of(rig), "no line", "bad", "bad", b"\xc1\xff", message, "no time")
+    rig.redis.rpush(inbox_of(rig), "?" * 36 + "\3badbad", b"\xc1\xff", message)
     sent.append(rig.send(CPU))
     with pytest.raises(LedgerNotReady):
         rig.wait(1)

@@ -93,7 +93,7 @@ def test_a_pull_in_a_row_takes_few_commands(rig, busy):
     pull(busy[0], 10, at_once=2)
 
     # With the function's own call, and that which counts them.
-    assert rig.commands() - before == 10 * 8 + 1
+    assert rig.commands() - before == 10 * 7 + 1
 
 
 def test_a_view_sees_the_latest_pull(rig, busy):

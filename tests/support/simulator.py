@@ -48,7 +48,7 @@ class Call(NamedTuple):
 
     @property
     def submissions(self):
-        return [Submission.decode(x) for x in self.messages[3::6] if self.name == "submit"]
+        return [Submission.decode(x) for x in self.messages[1::3] if self.name == "submit"]
 
     @property
     def releases(self):

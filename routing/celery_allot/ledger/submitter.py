@@ -15,12 +15,25 @@ from celery_allot.ledger.shapes import line_id
 from celery_allot.model.errors import LedgerNotReady
 
 _RECORD_BYTES = 1024
-_ENTRY_BYTES = 2**14
+_ENTRY_BYTES, _UID_LENGTH = 2**14, 63
 _MOST_ALLOWANCE = 2**20
 _TRUSTED_SECONDS = 1
 """For how long a sender goes by what a verdict has said of room and of the inbox."""
-_ITEMS_A_CALL, _CALLS_AN_INBOX = 6, 48
+_ITEMS_A_CALL, _CALLS_AN_INBOX = 3, 96
 _MOST_LINES = 10_000
+
+
+class _Call(NamedTuple):
+    line: bytes
+    """Empty unless it can be an entry."""
+    task: sending.Submission
+    message: bytes
+
+    def items(self, sent: int = 0) -> tuple[bytes, bytes, bytes]:
+        """See lua/scheduler/entries.lua."""
+        uid, id = raw(self.task.uid), raw(self.task.id)
+        head = self.line and b"%b%016d%c%b%b" % (self.line, sent, len(uid), uid, id)
+        return head, self.task.encode(), self.message
 
 
 class _Inbox(NamedTuple):
@@ -52,14 +65,14 @@ class Submitter:
             self._allowance -= size
             if self._allowance <= 0 or time.monotonic() > self._allowed_until:
                 needs_room = size
-        calls = list(map(_submitted, tasks, messages))
+        calls = [_Call(_line_of(*pair), *pair) for pair in zip(tasks, messages, strict=True)]
         if len(calls) == 1 and not needs_room and self._push(calls[0]):
             return sending.Verdict()
-        items = (item for call in calls for item in (*call, b""))
+        items = (item for call in calls for item in call.items())
         submit = sending.Submit(is_refusable=is_refusable, needs_room=needs_room)
         verdict = sending.Verdict.decode(self._client.run("submit", submit, *items))
         if verdict.inbox:
-            self._note_inbox(verdict.inbox, calls[-1][0], verdict.now)
+            self._note_inbox(verdict.inbox, calls[-1].line, verdict.now)
         if needs_room:
             # Other producers draw on the same room, and maxmemory can change.
             room = math.inf if verdict.room is None else verdict.room
@@ -77,32 +90,32 @@ class Submitter:
         key = raw(self._client.keys("inbox", name))
         self._inbox = _Inbox(name, key, lines, now, time.monotonic())
 
-    def _push(self, call: tuple[bytes, ...]) -> bool:
+    def _push(self, call: _Call) -> bool:
         """A push that is repeated, or followed by the function, makes no second call."""
         inbox, length = self._inbox, 0
-        if not inbox or call[0] not in inbox.lines:
+        if not inbox or call.line not in inbox.lines:
             return False
         if (age := time.monotonic() - inbox.heard) > _TRUSTED_SECONDS:
             return False
         with contextlib.suppress(LedgerNotReady):
-            length = self._client.command("RPUSHX", inbox.key, *call, inbox.now + int(age * 1e6))
+            items = call.items(sent=inbox.now + int(age * 1e6))
+            length = self._client.command("RPUSHX", inbox.key, *items)
         is_full = length > _ITEMS_A_CALL * _CALLS_AN_INBOX
         if not length or (is_full and not self._client.flush()):
             self._inbox = None
         return bool(length)
 
 
-def _submitted(task: sending.Submission, message: bytes) -> tuple[bytes, ...]:
+def _line_of(task: sending.Submission, message: bytes) -> bytes:
     """It can be an entry if it is no more than its shape, and its message is small."""
+    if task.line or len(message) > _ENTRY_BYTES or len(task.uid) > _UID_LENGTH:
+        return b""
+    line, limit = _line_and_limit(task.shape)
     bare = sending.Submission(
         uid=task.uid, id=task.id, name=task.name, shape=task.shape, sizes=task.sizes
     )
-    line = b""
-    if not task.line and len(message) <= _ENTRY_BYTES:
-        own, bare.time_limit = _line_and_limit(task.shape)
-        bare.shadow = task.shadow
-        line = own if task == bare else line
-    return line, raw(task.uid), raw(task.id), task.encode(), message
+    bare.shadow, bare.time_limit = task.shadow, limit
+    return line if task == bare else b""
 
 
 @lru_cache(1024)

@@ -75,7 +75,7 @@ class Submission(Record, kw_only=True):
 
 
 class Submit(Record, kw_only=True):
-    """submit. Each task is six further arguments."""
+    """submit. Each task is three further arguments."""
 
     is_refusable: bool = False
     """Whether a full backlog refuses them."""

@@ -78,8 +78,9 @@ function workers.deliver(task)
   store.notify(task.worker)
 end
 
+-- Nothing is granted while a journal is open, so one look will do for all the syncs of a worker there.
 function workers.has_grants(id)
-  return call('EXISTS', queue_of(id)) == 1
+  return not (own.layered and own.layered[id]) and call('EXISTS', queue_of(id)) == 1
 end
 
 -- Returns the next submission of the caller's queue, at the end of which are this call's own grants.

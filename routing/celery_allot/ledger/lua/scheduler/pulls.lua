@@ -12,13 +12,16 @@ local ended = {}
 local going = {}
 -- Of this sync: the submission and the slot of each call that starts.
 local new, occupied, count = {}, {}, 0
+-- Of one line that spends: how many calls end that were never written as running, and the token of one.
+local unwritten, unwritten_token
 
 -- What is yet to be written:
 --   old, ids   of the calls that have ended
 --   moved      the slots that have pulled. Each has `was`, its call as written, and its `worker` and `spent`
 --   taken      by line: how many calls are still on its list
-local old, ids, moved, taken
-local function forget() old, ids, moved, taken = {}, {}, {}, {} end
+--   heads      by line: the entry after those, as it was last read
+local old, ids, moved, taken, heads, notes
+local function forget() old, ids, moved, taken, heads, notes = {}, {}, {}, {}, {}, tasks.notes() end
 store.on_forget(forget)
 
 local running_after = memos.of(function(cause)
@@ -36,10 +39,14 @@ end
 
 -- Ends the slot's call, whose release and ending are layers of its entry in the history, and puts `uid` in its place.
 local function pass_on(slot, worker, spent, id, release, ending, uid, entry, state)
-  local notes, was, place = tasks.notes(), slot.uid, #old + 1
+  local was, place = slot.uid, #old + 1
   history.add_bytes(slot.entry .. slot.lease .. slot.state .. release .. ending)
-  if spent[1] then starts.pass_on(spent, slot.token, not slot.was) end
-  if not slot.was then moved[#moved + 1], slot.was, slot.worker, slot.spent = slot, was, worker, spent end
+  if not slot.was then
+    moved[#moved + 1], slot.was, slot.worker, slot.spent = slot, was, worker, spent
+    starts.end_written(spent, slot.token)
+  elseif spent[1] then
+    unwritten, unwritten_token = unwritten + 1, slot.token
+  end
   old[place], ids[place], notes[was], notes[uid] = was, id, false, slot
   slot.uid, slot.entry, slot.state, slot.token, slot.calls = uid, entry, state, leases.next_token(), slot.calls + 1
   if meta.borrowing then wakes.borrowers(was) end
@@ -50,7 +57,7 @@ function pulls.write()
   journal.clear()
   starts.write(moved)
   if not old[1] then return end
-  local notes, written, joined, left = tasks.notes(), {}, {}, {}
+  local written, joined, left = {}, {}, {}
   for i = 1, #old do notes[old[i]] = nil end
   for i, slot in ipairs(moved) do
     local worker = slot.worker
@@ -77,12 +84,12 @@ end
 
 -- Returns how many of the slots from the one at `first` on are of its line and may go on, now in `going`.
 local function gather(first, last, line, host)
-  local id, found = ended[first].line, 0
+  local id, found, is_free = ended[first].line, 0, line and not (host and (meta.lines > 1 or line.keys))
   for i = first, last do
     local slot = ended[i]
     if slot and slot.line == id then
       ended[i] = false
-      if line and (not host or slots.may_go_on(slot, line, line.seq, host)) then
+      if is_free or line and slots.may_go_on(slot, line, line.seq, host) then
         found = found + 1
         going[2 * found - 1], going[2 * found] = i, slot
       end
@@ -96,14 +103,17 @@ local function pull(line, found, worker, host, finished, releases, is_done)
   local spent, key, from = starts.spent_by(line.shape), lines.key(line.id), taken[line.id] or 0
   local most = host and spent[1] and starts.left(spent, found) or found
   if most <= 0 then return end
-  local uids = call('ZRANGE', key, store.digits(from), store.digits(from + most))
+  -- The line's head comes before these.
+  local uids = call('ZRANGE', key, store.digits(from + 1), store.digits(from + most))
   -- The line must not end before the calls in the inbox.
-  if not uids[most + 1] and inbox.may_have(line) then most = #uids - 1 end
-  local entries = call('HMGET', named.tasks, unpack(uids))
-  local seq, at = lines.stamp(entries[1])
+  if not uids[most] and inbox.may_have(line) then most = #uids end
+  local entries = uids[1] and call('HMGET', named.tasks, unpack(uids)) or NONE
+  local uid, entry = line.head, heads[line.id] or call('HGET', named.tasks, line.head)
+  local seq, at = lines.stamp(entry)
   local state, ending, pulled, served = running(causes.of_call(line, at), now), ended_at(now), 0, nil
+  unwritten = 0
   for i = 1, found do
-    local place, slot, uid, entry = going[2 * i - 1], going[2 * i], uids[pulled + 1], entries[pulled + 1]
+    local place, slot = going[2 * i - 1], going[2 * i]
     if pulled == most or not seq or meta.revokes and tasks.is_revoked(unpack_one(entry).id) then break end
     if (pulled == 0 or meta.lines == 1 or not host or slots.may_go_on(slot, line, seq, host))
       and tasks.let_go(uid, slot.uid) then
@@ -111,13 +121,14 @@ local function pull(line, found, worker, host, finished, releases, is_done)
       new[count], occupied[count] = uid, slot
       pass_on(slot, worker, spent, finished[3 * place], releases[place + 1], ending, uid, entry, state)
       history.count_wait(at)
-      seq, at = lines.stamp(entries[pulled + 1])
+      uid, entry = uids[pulled], entries[pulled]
+      seq, at = lines.stamp(entry)
     end
   end
   if pulled == 0 then return end
-  local head = uids[pulled + 1]
-  taken[line.id] = from + pulled
-  waiting.advance(line, pulled, head, head and (seq or tonumber(call('ZSCORE', key, head))), served, true)
+  if spent[1] then starts.add(spent, pulled, unwritten, unwritten_token) end
+  taken[line.id], heads[line.id] = from + pulled, entry
+  waiting.advance(line, pulled, uid, uid and (seq or tonumber(call('ZSCORE', key, uid))), served, true)
 end
 
 local function pull_all(worker, host, finished, releases, is_done)
@@ -175,8 +186,8 @@ function pulls.resume(line, given, entry, message)
     return false
   end
   slot.granted = now
-  pass_on(slot, idler.worker, spent, release.id, idler.release, ended_at(idler.since), given.uid, lines.stamped(entry),
-    struct.pack('>c24I8', '\130\165state\167granted\167granted\207', now))
+  pass_on(slot, idler.worker, spent, release.id, idler.release, ended_at(idler.since), given.uid,
+    lines.stamped(entry, now), struct.pack('>c24I8', '\130\165state\167granted\167granted\207', now))
   history.count_wait(now)
   pulls.write()
   call('HSET', named.messages, given.uid, message)
@@ -187,7 +198,7 @@ end
 
 -- Starts such a call without decoding it, if its slot is still noted. Returns its record.
 function pulls.claim(uid)
-  local slot = tasks.notes()[uid]
+  local slot = notes[uid]
   if not (slot and slot.granted and tasks.let_go(uid)) then return nil end
   slot.state, slot.granted = running(nil, slot.granted), nil
   local raw = slots.record(slot)

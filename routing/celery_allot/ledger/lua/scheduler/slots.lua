@@ -18,6 +18,9 @@ local SLOT = 'I8I4I4I4'
 local LAYER, START = '>c8I8c6' .. SLOT, '\130\165token\207'
 local LAYER_BYTES, SLOT_BYTES = struct.size(LAYER), struct.size('>' .. SLOT)
 
+local notes
+store.on_forget(function() notes = tasks.notes() end)
+
 -- For a new lease. It can be a slot if it is all that its task has to do with the ledger.
 function slots.consider(task, line, plan, host)
   local bundle = plan.parts[1].bundle
@@ -57,7 +60,7 @@ function slots.claim(task)
     slot.entry, slot.state = '', pack(task)
     local raw = slots.record(slot)
     tasks.seal(task, raw)
-    task.slot, tasks.notes()[task.uid] = string.sub(raw, -SLOT_BYTES), slot
+    task.slot, notes[task.uid] = string.sub(raw, -SLOT_BYTES), slot
     store.remember(2 * #raw)
   end
   return tasks.bytes(task)
@@ -80,7 +83,7 @@ end
 
 -- The slot of the call that has this token, unless it is recalled or the call's record has changed.
 function slots.find(uid, token)
-  local slot = tasks.notes()[uid]
+  local slot = notes[uid]
   if slot == nil then slot = read(uid) end
   return slot and slot.token == token and slot.first > (meta.recalled or 0) and slot or nil
 end

@@ -25,21 +25,22 @@ function starts.left(spent, most)
   return most
 end
 
--- The call with this token ends, and another starts in its slot.
-function starts.pass_on(spent, token, is_written)
+-- For a slot's first pull since the last write, which ends the call with this token.
+function starts.end_written(spent, token)
+  for _, need in ipairs(spent) do
+    by_need[need] = by_need[need] or { tokens = {}, times = {}, past = {}, running = {} }
+    table.insert(by_need[need].tokens, token)
+    table.insert(by_need[need].times, now)
+  end
+end
+
+-- For `count` pulls, of which `unwritten` have ended calls that were never written. One of those had the token.
+function starts.add(spent, count, unwritten, token)
   for i = 1, #spent do
     local need = spent[i]
-    local own = by_need[need] or { tokens = {}, times = {}, past = {}, running = {} }
-    local last = own.past[#own.past]
-    by_need[need], left[need.id] = own, left[need.id] and left[need.id] - need.amount
-    if is_written then
-      table.insert(own.tokens, token)
-      table.insert(own.times, now)
-    elseif last and last.at == now then
-      last.amount = last.amount + need.amount
-    else
-      own.past[#own.past + 1] = { at = now, token = token, amount = need.amount }
-    end
+    local past = by_need[need].past
+    past[#past + 1] = unwritten > 0 and { at = now, token = token, amount = unwritten * need.amount } or nil
+    left[need.id] = left[need.id] and left[need.id] - count * need.amount
   end
 end
 
@@ -50,9 +51,9 @@ function starts.write(moved)
     for _, need in ipairs(slot.spent) do table.insert(by_need[need].running, slot.token) end
   end
   for need, own in pairs(by_need) do
-    if own.tokens[1] then need.kind.begin(need.label, need.amount, own.tokens, own.times) end
+    need.kind.begin(need.label, need.amount, own.tokens, own.times)
     if own.past[1] then need.kind.add_past(need.label, own.past) end
-    if own.running[1] then need.kind.take(need.label, need.amount, own.running) end
+    need.kind.take(need.label, need.amount, own.running)
   end
   forget()
 end

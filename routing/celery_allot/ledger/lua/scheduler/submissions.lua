@@ -71,16 +71,16 @@ end
 function submissions.take(items, is_refusable)
   local reply, added, replayed, i = {}, {}, nil, entries.append(items, 2)
   while items[i] and not reply.refused do
-    local given = unpack_one(items[i + 3])
+    local given = unpack_one(items[i + 1])
     local made = tasks.was_made(given.uid)
-    given.at = lines.sent_at(items[i + 5])
+    given.at = entries.sent_at(items[i])
     if made then
       reply.repeated = reply.repeated or made ~= given.handover or nil
     elseif given.replays and not failures.has(given) then
       reply.gone = (reply.gone or 0) + 1
-    elseif not (meta.idle and pulls.resume(items[i], given, items[i + 3], items[i + 4])) then
+    elseif not (meta.idle and pulls.resume(entries.line_in(items[i]), given, items[i + 1], items[i + 2])) then
       reply.refused = submissions.add(given, is_refusable)
-      added[#added + 1] = not reply.refused and i or nil
+      added[given.uid] = not reply.refused and items[i + 2] or nil
       if given.replays and not reply.refused then replayed = records.with(replayed, given.id, true) end
     end
     i = i + entries.ITEMS
@@ -89,8 +89,8 @@ function submissions.take(items, is_refusable)
   local is_brief = not (wakes.are_pending() or store.has_changes())
   if wakes.are_pending() then scheduler.start() end
   -- Last, so that a call that meets damage leaves no message behind, and can be made again.
-  for _, at in ipairs(added) do
-    if tasks.get(items[at + 1]) then call('HSET', named.messages, items[at + 1], items[at + 4]) end
+  for uid, message in pairs(added) do
+    if tasks.get(uid) then call('HSET', named.messages, uid, message) end
   end
   for id in pairs(replayed or NONE) do failures.drop(id) end
   return reply, is_brief

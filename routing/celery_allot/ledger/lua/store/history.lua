@@ -10,8 +10,8 @@ for i, seconds in ipairs(WAIT_SECONDS) do WAIT_BUCKETS[i] = 'waited:' .. seconds
 
 local added, count, waits, waited_ms
 store.on_forget(function() added, count, waits, waited_ms = {}, 0, {}, 0 end)
--- That of the last wait, since the next is often in the same.
-local bucket = 1
+-- That of the last wait, and its bounds, since the next is often in the same.
+local bucket, shorter, longest = 1, 0, 0
 
 -- `raw` is a HistoryEntry, which may have other fields too.
 function history.add_bytes(raw)
@@ -35,8 +35,11 @@ end
 
 function history.count_wait(ready)
   local waited = now - ready
-  while waited > WAIT_SECONDS[bucket] * SECOND do bucket = bucket + 1 end
-  while bucket > 1 and waited <= WAIT_SECONDS[bucket - 1] * SECOND do bucket = bucket - 1 end
+  if waited <= shorter or waited > longest then
+    bucket = 1
+    while waited > WAIT_SECONDS[bucket] * SECOND do bucket = bucket + 1 end
+    shorter, longest = (WAIT_SECONDS[bucket - 1] or 0) * SECOND, WAIT_SECONDS[bucket] * SECOND
+  end
   waits[bucket], waited_ms = (waits[bucket] or 0) + 1, waited_ms + (waited - waited % 1000) / 1000
 end
 

@@ -3,11 +3,11 @@
 -- all that at once. If Lua has lost it, as after a restart, that call first makes the pulls again from the journal.
 --
 -- It is in the hash `meta`, so that the two are never lost apart:
---   journal     how many items there are, and the time of the last
---   journal<n>  the time, the sync's number and its worker; then each Release, every one of which was pulled
+--   journal<n>  a head with n, the time, the sync's number and its worker; then each Release, all of which were pulled
+--   journal     the last head
 
-local MOST = 24
-local MARK, HEAD = '>BI8', '>I8I8s'
+local MOST = 32
+local HEAD = '>BI8I8s'
 
 local FIELDS = {}
 for i = 1, MOST do FIELDS[i] = 'journal' .. i end
@@ -31,19 +31,19 @@ function journal.has_room()
   return count < MOST
 end
 
--- `items` has the releases from its second place on, and its first is overwritten. Returns the new mark.
+-- `items` has the releases from its second place on, and gets the head in its first. Returns that.
 function journal.add(worker, seq, items)
-  count, is_read, items[1] = count + 1, true, struct.pack(HEAD, now, seq, worker)
-  local mark = struct.pack(MARK, count, now)
-  call('HSET', keys[1], 'journal', mark, FIELDS[count], table.concat(items))
-  return mark
+  count, is_read = count + 1, true
+  items[1] = struct.pack(HEAD, count, now, seq, worker)
+  call('HSET', keys[1], 'journal', items[1], FIELDS[count], table.concat(items))
+  return items[1]
 end
 
 -- The items that Lua has yet to hear of, as { at, seq, worker, releases }. Those are from the second place on.
 function journal.unread()
   local found = {}
   for i, raw in ipairs(is_read and NONE or call('HMGET', keys[1], unpack(FIELDS, 1, count))) do
-    local at, seq, worker, from = struct.unpack(HEAD, raw)
+    local _, at, seq, worker, from = struct.unpack(HEAD, raw)
     local releases = { '' }
     while from > 0 and from <= #raw do
       local ends = cmsgpack.unpack_one(raw, from - 1)

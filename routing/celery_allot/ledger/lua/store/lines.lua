@@ -53,21 +53,15 @@ function lines.waiting(label)
   return sum
 end
 
--- When a call was sent, by what its sender has made of Redis's clock.
-function lines.sent_at(given)
-  local at = tonumber(given)
-  return at and at < now and at or now
-end
-
--- Gives an entry the next place, which is the second result.
-function lines.stamped(entry, sent)
-  local seq, at = tasks.next_seq(), sent and lines.sent_at(sent) or now
+-- Gives an entry that was sent `at` that time the next place, which is the second result.
+function lines.stamped(entry, at)
+  local seq = tasks.next_seq()
   return entry .. struct.pack(STAMP, STAMP_START, seq, '\162at\207', at, '\165ready\207', at), seq
 end
 
 -- Returns the place of a stored record and when it was sent, if it is an entry.
 function lines.stamp(raw)
   if not raw or #raw <= STAMP_BYTES then return nil end
-  local start, seq, at = struct.unpack('>c20I8xxxxI8', raw, #raw - STAMP_BYTES + 1)
+  local start, seq, _, at = struct.unpack('>c20I8I4I8', raw, #raw - STAMP_BYTES + 1)
   if start == STAMP_START then return seq, at end
 end

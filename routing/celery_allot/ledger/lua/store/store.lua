@@ -200,7 +200,7 @@ function store.digest(text)
 end
 
 local SMALL = {}
-for number = -64, 64 do SMALL[number] = string.format('%d', number) end
+for number = -64, 256 do SMALL[number] = string.format('%d', number) end
 
 -- Lua's own conversion keeps only 14 digits, and Redis's is slow.
 function store.digits(number)

@@ -333,9 +333,9 @@ function stages.inbox()
   local is_read, items = pcall(inbox.take)
   if not (is_read and #items % entries.ITEMS == 1) then note('the inbox was lost or garbled') end
   for i = 2, is_read and #items - entries.ITEMS + 1 or 0, entries.ITEMS do
-    local uid, message = items[i + 1], items[i + 4]
+    local uid, message = entries.names_in(items[i]), items[i + 2]
     if not tasks.was_made(uid) then
-      local task = records.decode('tasks', uid, (lines.stamped(items[i + 3], items[i + 5])))
+      local task = records.decode('tasks', uid, (lines.stamped(items[i + 1], entries.sent_at(items[i]))))
       call('HSET', named.messages, uid, message)
       if task then
         tasks.create(task)
