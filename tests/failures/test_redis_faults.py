@@ -137,6 +137,37 @@ def test_a_restart_with_persistence_loses_nothing(tmp_path):
         assert_ran_once_each_in_turn(yard, first, second)
 
 
+def test_a_restart_keeps_the_calls_in_the_inbox_and_the_pulls_in_the_journal(tmp_path):
+    with Yard(tmp_path, redis=RedisServer(persistence=True)) as yard:
+        client = yard.redis.client()
+        first, _ = yard.run_on("a", capped.s())
+        rest = []
+        while len(rest) < 150 or not any(client.llen(x) > 1 for x in client.keys("*:inbox:*")):
+            rest.append(capped.delay(seconds=0))
+        yard.redis.kill()
+        yard.redis.start()
+
+        yard.let_go(first)
+        yard.wait_until(lambda: yard.signs.attempts(rest[20].id))
+        yard.wait_until(lambda: client.hexists("allot:{allot}:meta", "journal"))
+        yard.redis.kill()
+        yard.redis.start()
+
+        assert_ran_once_each_in_turn(yard, first, *rest)
+
+
+def test_a_call_in_doubt_waits_until_the_result_backend_says_that_it_has_not_run(tmp_path):
+    with Yard(tmp_path, hosts="a", redis=RedisServer(persistence=True)) as yard:
+        first, _ = yard.run_on("a", capped.s())
+        second = capped.delay(seconds=0)
+        yard.redis.kill()
+        yard.redis.start()
+        dropped = yard.proxy("a").drop_reply(to=f"celery-task-meta-{second.id}")
+
+        assert_ran_once_each_in_turn(yard, first, second)
+        assert dropped.is_set()
+
+
 def test_a_worker_that_holds_an_unacknowledged_message_survives_a_restart(tmp_path):
     with Yard(tmp_path, "") as yard:
         worker = yard.launch("a", redis_url=None)

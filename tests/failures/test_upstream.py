@@ -94,6 +94,15 @@ def test_a_task_process_gets_its_tracers_and_sends_celerys_signals(app):
     assert in_a_fork(action) == [["init", "end"], True]
 
 
+def test_a_task_process_keeps_no_request_that_never_ends(app):
+    def action():
+        upstream.start_task_process(app, "w@a")
+        (request := request_of(app, 1, 1)).on_accepted(1, 0)
+        return request.id in state.requests
+
+    assert in_a_fork(action) is False
+
+
 def test_socket_of_is_the_socket_of_a_connection(server):
     connection = redis.Connection("127.0.0.1", server.port)
     connection.connect()

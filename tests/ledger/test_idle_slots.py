@@ -144,3 +144,29 @@ def test_the_loss_of_its_worker_loses_neither_its_last_call_nor_its_next(rig, wo
     assert rig.running() == {following: "c"}
     assert rig.endings() == {}
     assert rig.started.count(last) == 1
+
+
+@pytest.mark.parametrize("is_revoked", [False, True])
+def test_a_resume_that_fails_leaves_no_stale_count_of_the_rate(rig, is_revoked):
+    worker, needs = rig.join("a", cpu=4), {"cpu": 1, "geo": 1}
+    rig.ledger.revoke(["revoked"], None, 60)
+    rig.set_rate("geo", 14, 60)
+    for _ in range(10):
+        uid = rig.send(needs)
+        worker.sync()
+        worker.end(uid)
+        worker.sync()
+    long = rig.send(needs)
+    worker.sync()
+    short = rig.send(needs)
+    worker.sync()
+    worker.end(short)
+    worker.sync()
+    assert rig.books().meta["idle"] and len(rig.started) == 12
+    rig.send(needs, id="revoked" if is_revoked else "other")
+    rig.submit(*(rig.submission(rig.bundle(needs)) for _ in range(6)))
+    worker.end(long)
+    worker.sync()
+    rig.settle()
+
+    assert len(rig.started) == 14

@@ -190,3 +190,43 @@ def test_an_inbox_that_is_lost_is_reported_and_takes_no_further_call(rig, sent, 
 
     assert repaired(rig.client) == ["the inbox was lost or garbled"]
     assert run_all(rig) == sent[:-3]
+
+
+@pytest.mark.parametrize("shift", range(6))
+def test_a_submit_that_fails_in_its_commit_leaves_no_second_inbox(rig, shift):
+    rig.client.now += shift * 7919
+    rig.join("a", cpu=1)
+    sent = [rig.send(CPU) for _ in range(4)]
+    rig.settle()
+    rig.redis.hset(PREFIX + "waiting", "cpu", "garbled")
+    failed = rig.submission(rig.bundle(CPU))
+    with pytest.raises(LedgerNotReady):
+        rig.submit(failed)
+    sent += [rig.send({"cpu": 1, "db": 1}) for _ in range(4)]
+    assert len(rig.redis.keys(PREFIX + "inbox:*")) == 2
+    sent += [rig.send({"cpu": 1, "db": 1}) for _ in range(3)]
+    repair(rig)
+    sent += [rig.send({"cpu": 1, "db": 1}) for _ in range(2)]
+
+    assert set(sent) - set(run_all(rig)) == set()
+    assert not rig.redis.keys(PREFIX + "inbox:*")
+
+
+@pytest.mark.parametrize("is_repaired", [False, True])
+def test_a_revoked_call_that_a_repair_takes_from_the_inbox_does_not_run(rig, is_repaired):
+    rig.join("a", cpu=1)
+    bundle = rig.bundle(CPU)
+    bundle.batch = 8
+    rig.send(CPU)
+    rig.ledger.revoke(["gone"], None, 600)
+    for _ in range(5):
+        rig.send_bundle(bundle)
+    rig.settle()
+    rig.send_bundle(bundle, uid="gone")
+    assert "gone" in rig.books().pushed()
+    if is_repaired:
+        assert rig.client.repair(RepairCall(begin=True, force=True))
+    rig.wait(10)
+    rig.end(rig.started[0])
+
+    assert rig.books().tasks["gone"]["state"] == "ending"

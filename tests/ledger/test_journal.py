@@ -8,11 +8,13 @@ import pytest
 from celery_allot.ledger.reader import Reader
 from celery_allot.ledger.repair import audit, repaired
 from celery_allot.ledger.schema.repair import RepairCall
+from celery_allot.ledger.schema.working import Sync
 from celery_allot.ledger.transitions import SECOND
 from celery_allot.model.errors import LedgerNotReady
 from tests.ledger.books import PREFIX, unpack
 from tests.ledger.rig import Rig
 from tests.ledger.services import total
+from tests.support.simulator import Simulator
 
 META = f"{PREFIX}meta"
 NO_JOURNAL = ("store/journal", "MOST = 0")
@@ -53,39 +55,84 @@ def run_all(rig):
     return rig.started
 
 
+def forget(rig):
+    """A late repeat commits nothing, which leaves Lua with no records."""
+    assert rig.ledger.sync(Sync(id=rig.workers[0].id, seq=0, acked=0))[0].status == "stale"
+    rig.client.now -= 1
+
+
 def play(server, seed, edits, forgets):
     """Returns what each sync was given, the books at the end, and how many syncs were put off."""
     random, given, put_off = Random(seed), [], 0
     with closing(Rig(server, (FEW_CALLS, *edits))) as rig:
         workers = [rig.join(host, cpu=random.randint(1, 4)) for host in "ab"[: 1 + seed % 2]]
         rig.set_rate("geo", 40, 0.1), rig.set_rate("llm", 100, 0.1)
-        for needs in random.sample(KINDS, random.randint(1, 3)):
-            rig.submit(*(rig.submission(rig.bundle(needs)) for _ in range(90)))
+        kinds = random.sample(KINDS, random.randint(1, 3))
+        for needs in kinds:
+            rig.submit(*(rig.submission(rig.bundle(needs)) for _ in range(random.choice([9, 90]))))
         for turn in range(150):
             rig.client.now += random.choice([100, 1000, 3000])
-            pull(worker := random.choice(workers), 1, random.randint(0, 4))
+            worker, draw = random.choice(workers), random.random() if seed % 3 else 1
+            if draw < 0.03 and worker.held:
+                worker.begin(next(iter(worker.held)))
+            elif draw < 0.06:
+                worker.sync(lose_reply=True)
+            elif draw < 0.12:
+                rig.submit(*(rig.submission(rig.bundle(random.choice(kinds))) for _ in range(9)))
+            pull(worker, 1, random.randint(0, 4))
             given.append([(x.record, x.message) for x in worker.grants])
             put_off += rig.has_journal()
             if forgets and turn % 7 == 0:
-                rig.redis.function_flush()
+                forget(rig)
         rig.client.flush()
         books = rig.books()
         books.check()
-        stored = books.substance()
-        for window in stored.keys() & {"rate:geo", "budget:llm"}:
-            starts = stored[window].items()
-            stored[window] = {at: total(x for x, t in starts if x and t == at) for _, at in starts}
-        return given, stored, put_off
+        return given, comparable(books.substance()), put_off
 
 
-@pytest.mark.parametrize("seed", range(12))
+def comparable(stored):
+    """Starts of one time may share an entry, and a level's last digits depend on its steps."""
+    for window in stored.keys() & {"rate:geo", "budget:llm"}:
+        starts = stored[window].items()
+        stored[window] = {at: total(x for x, t in starts if x and t == at) for _, at in starts}
+    for name in [x for x in stored if x.startswith("use:")]:
+        stored[name] = stored[name] | {"level": round(stored[name]["level"], 8)}
+    return stored
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(x, marks=[pytest.mark.slow] * (x > 5)) for x in range(36)]
+)
 def test_the_same_calls_start_and_the_same_is_stored_as_with_no_journal(ledger_server, seed):
     *expected, none = play(ledger_server, seed, [NO_JOURNAL], forgets=False)
 
     for forgets in (False, True):
         *found, put_off = play(ledger_server, seed, [], forgets)
         assert found == expected
-        assert put_off > 20 and not none
+        assert put_off > 10 and not none
+
+
+@pytest.mark.parametrize("label", ["geo", "llm"])
+@pytest.mark.parametrize("cause", ["none", "late repeat", "other namespace"])
+def test_a_sync_that_replays_the_journal_keeps_to_the_rate(rig, ledger_server, label, cause):
+    worker = rig.join("a", cpu=1)
+    rig.set_rate(label, 20, 60)
+    for _ in range(60):
+        rig.send({"cpu": 1, label: 1})
+    rig.settle()
+    pull(worker, 2)
+    rig.client.flush()
+    pull(worker, 20 - len(rig.started))
+    assert rig.has_journal() and len(rig.started) == 20
+    if cause == "late repeat":
+        forget(rig)
+    elif cause == "other namespace":
+        other = Simulator(ledger_server.url(), "other", edits=rig.client.edits)
+        with closing(other.client):
+            other.client.flush()
+    pull(worker, 1)
+
+    assert len(rig.started) == 20
 
 
 def test_a_pull_in_a_row_takes_few_commands(rig, busy):
@@ -94,6 +141,16 @@ def test_a_pull_in_a_row_takes_few_commands(rig, busy):
 
     # With the function's own call, and that which counts them.
     assert rig.commands() - before == 10 * 7 + 1
+
+
+def test_a_worker_that_keeps_memory_hears_of_its_host_and_still_needs_no_write(rig, busy):
+    worker, _ = busy
+    for items in (0, 1, 2):
+        worker.seq, worker.acked = worker.seq + 1, worker.seq
+        call = Sync(id=worker.id, seq=worker.seq, acked=worker.acked, kept={"memory": 5})
+
+        assert rig.ledger.sync(call)[0].host.workers == 1
+        assert (rig.redis.hget(META, "journal") or [0])[0] == items
 
 
 def test_a_view_sees_the_latest_pull(rig, busy):
@@ -137,7 +194,7 @@ def test_a_dead_worker_loses_only_the_calls_that_it_last_pulled(rig, busy):
 def test_a_restart_with_persistence_keeps_the_pulls_of_a_worker_that_died_meanwhile(rig, busy):
     worker, sent = busy
     worker.silent = True
-    rig.redis.function_flush()
+    forget(rig)
     rig.restart(rig.save())
 
     assert [unpack(x)["id"] for x in rig.books().keys["history"]] == sent[9::-1]
@@ -157,8 +214,8 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_after_damage_the_worker_reports_what_the_journal_had(rig, busy, damage):
     _, sent = busy
+    forget(rig)
     DAMAGE[damage](rig.redis)
-    rig.redis.function_flush()
     with pytest.raises(LedgerNotReady):
         rig.send({"cpu": 9})
     assert rig.client.repair(RepairCall(begin=True))

@@ -56,9 +56,7 @@ def test_a_backlog_leaves_room_for_the_results_and_next_steps_of_running_work(ri
 def test_a_producer_notices_a_new_maxmemory_however_fast_it_sends(rig, monkeypatch):
     server = rig.redis()
     app, client = rig.app(both(server.url())), server.client()
-    monkeypatch.setattr(
-        "celery_allot.ledger.transitions.time", Mock(wraps=time, monotonic=lambda: 0)
-    )
+    monkeypatch.setattr("celery_allot.ledger.submitter.time", Mock(wraps=time, monotonic=lambda: 0))
     app.locked.delay()
     client.config_set("maxmemory", "64mb")
 

@@ -33,6 +33,7 @@ from celery_allot.runtime.envelope import Envelope
 T = TypeVar("T")
 
 _RETRY_SECONDS = 0.05
+_SENDERS = ("senders",)
 _CENTURY = 100 * 365 * 86400
 
 
@@ -118,7 +119,7 @@ def prepare(
     task.keep, task.handover, task.ordered, task.line = keep, handover, ordered, line
     # Only now and then, since a call that names them is no entry. Redis can lose the note.
     senders = senders + beside_parent()
-    if senders and ctx.cache.get(("senders",)) != (senders, int(time.monotonic())):
+    if senders and ctx.cache.get(_SENDERS) != _this_second(senders):
         task.senders = senders
     duplicates.describe(ctx, task, envelope, unique, shape.within)
     if request.debounce and task.unique:
@@ -192,8 +193,12 @@ def _park(
         detour.publish(ctx, tasks, messages)
         return Verdict()
     if tasks[0].senders:
-        ctx.cache["senders",] = tasks[0].senders, int(time.monotonic())
+        ctx.cache[_SENDERS] = _this_second(tasks[0].senders)
     return verdict
+
+
+def _this_second(senders: list[str]) -> tuple[list[str], int]:
+    return senders, int(time.monotonic())
 
 
 def _with_room(ctx: AppContext, park: Callable[[], Verdict]) -> Verdict:

@@ -190,8 +190,8 @@ def track_celerys_sending() -> None:
     for kind in (canvas.Signature, canvas._chain, canvas._basemap, canvas.group, canvas._chord):
         _around(kind, "apply_async", _send_signature)
     # These send a chord's body, and errbacks.
-    for name in ("mark_as_done", "mark_as_failure"):
-        _around(Backend, name, _store_outcome)
+    _around(Backend, "mark_as_done", _store_success)
+    _around(Backend, "mark_as_failure", _store_outcome)
 
 
 def _send_signature(send: Function, /, *args: Any, **options: Any) -> Any:
@@ -199,6 +199,13 @@ def _send_signature(send: Function, /, *args: Any, **options: Any) -> Any:
     if options.keys() >= _TRACER_OPTIONS:
         return _call_for(options["parent_id"], send, args, options)
     return send(*args, **options)
+
+
+def _store_success(store: Function, backend: Any, /, *args: Any, **kwargs: Any) -> Any:
+    request = args[2] if args[2:] else kwargs.get("request")
+    if not getattr(request, "chord", None):
+        return store(backend, *args, **kwargs)
+    return _store_outcome(store, backend, *args, **kwargs)
 
 
 def _store_outcome(store: Function, backend: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -21,6 +21,7 @@ from celery import Task, platforms, signals
 from celery.app.trace import task_has_custom
 from celery.backends.redis import RedisBackend
 from celery.concurrency import prefork, thread
+from celery.worker import request as request_module
 from celery.worker import state, strategy
 from celery.worker.control import Panel
 from kombu.transport import redis as redis_transport
@@ -68,6 +69,8 @@ def after_fork(name: str, index: int | None = None) -> None:
 def start_task_process(app: Any, hostname: str) -> None:
     """Sets up logging and tracers, sends worker_process_init, and ties us to our parent's life."""
     prefork.process_initializer(app, hostname)
+    # A Request keeps the main process's books, which nobody reads here.
+    request_module.task_accepted = request_module.task_ready = lambda *_, **__: None
     # A signal to end now raises SystemExit, so that `finally` runs. REMAP_SIGTERM applies.
     billiard.common.reset_signals(full=True)
 
@@ -276,11 +279,6 @@ def end_items(context: Any, task_id: str) -> None:
 def pass_item(context: Any, args: tuple[object, ...]) -> None:
     """A task's own `__call__` would push a request of its own for every item but the first."""
     context.args, context._protected = args, 0
-
-
-def forget_request(request: Any) -> None:
-    """For one whose attempt has ended with no outcome."""
-    state.task_ready(request)
 
 
 def context_of(request: Any) -> Any:

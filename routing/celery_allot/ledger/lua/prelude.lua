@@ -56,7 +56,7 @@ local function coded(failure)
   return 'ALLOTDAMAGE ' .. text
 end
 
--- See store/journal.lua. Only a sync can go on from changes that are not written.
+-- Writes what the journal has: see store/journal.lua.
 local function follow_journal(name, time)
   for _, item in ipairs(journal.unread()) do
     now = item.at
@@ -64,7 +64,6 @@ local function follow_journal(name, time)
     pulls.replay(item)
   end
   now = time
-  if name == 'sync' then return end
   pulls.write()
   store.commit(NONE, true)
   open(name)
@@ -95,6 +94,7 @@ local function run(name)
   args, now = unpack_one(argv[1]), time
   inbox.forget()
   local stand_in = open(name)
+  -- Only a sync can go on from changes that are not written, and only from those that were left in Lua.
   if not stand_in and not meta.repair and journal.is_open() and not (name == 'sync' and journal.is_read()) then
     local is_followed, failure = pcall(follow_journal, name, time)
     stand_in = not is_followed and give_up_journal(name, time, failure)

@@ -149,6 +149,8 @@ class Runner:
         self._lease_check.start()
         try:
             outcome = self._run(job, record, lease, report)
+        except storing.OutcomeUnknown:
+            outcome = "unstarted"
         except (MemoryError, _OutOfMemory):
             outcome, report.how, report.item = "oom", "raised", entry.item or None
         except Exception as error:
@@ -217,7 +219,8 @@ class Runner:
             return "failure"
         task = request.task
         self._guard_backend(task)
-        if (job.doubt or record.batch_most) and not job.peers and failures.has_outcome(request):
+        is_in_doubt = (job.doubt or record.batch_most) and not job.peers
+        if is_in_doubt and storing.has_outcome(self._ctx, request):
             return "skipped"
         try:
             call = request.args, request.kwargs
@@ -314,11 +317,9 @@ class Runner:
             report.countdown = moved.requeue.countdown
             _note_throttle(moved.requeue.throttled, report)
             logger.info("Task %s[%s] goes back in line", request.name, request.id)
-            upstream.forget_request(request)
             request.send_event("task-retried", exception=repr(moved.requeue), traceback="")
             return "moved"
         except TooSlow:
-            upstream.forget_request(request)
             report.limit = self._soft_limit
             return "timeout"
         except _ChunkEnded:

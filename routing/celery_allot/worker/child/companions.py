@@ -15,8 +15,8 @@ from celery_allot.publish.submit import patiently
 from celery_allot.runtime.app import AppContext
 from celery_allot.runtime.batch import argument_of
 from celery_allot.runtime.envelope import Envelope, open_envelope
-from celery_allot.worker import failures, upstream
-from celery_allot.worker.child import redefinition
+from celery_allot.worker import upstream
+from celery_allot.worker.child import redefinition, storing
 from celery_allot.worker.ipc import jobs
 from celery_allot.worker.requests import Requests
 
@@ -94,7 +94,7 @@ class Companions:
         if not (is_in_doubt or record.expires or self._job.revoked_stamps):
             return None
         request = self._requests.build(envelope, record)
-        if is_in_doubt and failures.has_outcome(request):
+        if is_in_doubt and storing.has_outcome(self._ctx, request):
             return "skipped"
         return "revoked" if request.revoked() else None
 

@@ -6,18 +6,19 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from celery.exceptions import BackendStoreError, OperationalError
+from celery.exceptions import BackendGetMetaError, BackendStoreError, OperationalError
 from redis import exceptions
 
 from celery_allot.model.errors import AllotError
 from celery_allot.runtime import current, outages
 from celery_allot.runtime.app import AppContext
 from celery_allot.runtime.current import Attempt, Full
-from celery_allot.worker import upstream
+from celery_allot.worker import failures, upstream
 from celery_allot.worker.host import system
 
 _THREADS_AT_ONCE = 8
 _AWAY = (
+    BackendGetMetaError,
     BackendStoreError,
     OperationalError,
     exceptions.ConnectionError,
@@ -32,6 +33,17 @@ redis.call('PUBLISH', KEYS[1], ARGV[1])
 """
 
 _turns = threading.Semaphore(_THREADS_AT_ONCE)
+
+
+class OutcomeUnknown(Exception):
+    """The result backend is away, so a call that may have run before cannot start yet."""
+
+
+def has_outcome(ctx: AppContext, request: Any) -> bool:
+    try:
+        return bool(_patiently(ctx, request.task.backend, failures.has_outcome, request))
+    except _AWAY as error:
+        raise OutcomeUnknown from error
 
 
 def guard_backend(ctx: AppContext, backend: Any) -> None:

@@ -22,6 +22,7 @@ workers.set_caller(worker)
 if args.closing then roster.note(worker, 'closing', true) end
 if args.fault ~= worker.fault then roster.note(worker, 'fault', args.fault) end
 if args.stall ~= worker.stall then roster.note(worker, 'stall', args.stall) end
+if args.kept or worker.keeps then leftovers.note(worker, args.kept) end
 
 -- With room for a usual reply, since a table that grows is built anew.
 local parts, claimed = { '', unpack(NONE, 1, 20) }, { nil, nil, nil, nil }
@@ -59,6 +60,7 @@ local function with_news()
   if meta.timer_owner == worker.id then
     reply.due, reply.fold = meta.due and meta.due - now, (meta.ended or 0) > (meta.folded or 0) or nil
   end
+  if wants_room or args.kept then reply.host = leftovers.beside(worker) end
   reply.idle = meta.idle and idle.due_for(worker)
   workers.save_sync(worker, claimed)
   return reply
@@ -66,9 +68,8 @@ end
 
 -- Nothing below would apply.
 if is_quiet and is_in_a_row and pulled == #argv - 1 and pulls.may_wait()
-  and not (args.settled or args.returned or args.review or args.kept or wants_room or worker.keeps)
-  and not (meta.behind or meta.recovery or meta.outbox or meta.outboxes or wakes.are_pending() or store.has_changes())
-  and not workers.has_grants(worker.id) then
+  and not (args.settled or args.returned or args.review or meta.behind or meta.recovery or meta.outbox or meta.outboxes)
+  and not (wakes.are_pending() or store.has_changes() or workers.has_grants(worker.id)) then
   parts[1] = store.put_off(with_news(), journal.add(worker.id, args.seq, argv))
   return parts
 end
@@ -135,10 +136,6 @@ if args.review and (meta.lines or meta.outboxes) then
   reply.review = call('SET', key, '', 'NX', 'EX', REVIEW_SECONDS) and key or nil
 end
 
-if args.kept or worker.keeps or wants_room then
-  leftovers.note(worker, args.kept)
-  is_brief, reply.host = false, (wants_room or args.kept) and leftovers.beside(worker) or nil
-end
 if claims == workers.CLAIMS then reply.more = true end
 store.cancel_wakeup(worker.id)
 parts[1] = store.commit(with_news(), is_brief)

@@ -150,6 +150,21 @@ local function examine(line, host, is_woken)
   end
 end
 
+-- Returns what `grants.examine` does.
+local function examine_or_preempt(line, host, is_woken)
+  local order = line.order
+  local result = examine(line, host, is_woken)
+  if meta.preemptible and lines.get(line.id) then
+    if line.order ~= order or not line.wait_set then
+      preemption.look_soon(line)
+    elseif preemption.review(line) then
+      return 'moved'
+    end
+  end
+  if line.hold and line.hold.hosts[1] then backfill.review(line) end
+  return line.order ~= order and 'moved' or result
+end
+
 -- `is_woken` says that the line is reached through its wait set, and `host` is then the one that has changed.
 -- Returns 'moved' when the head, the order or the wait set has changed. Otherwise the line stays, and the result
 -- is a function from order to the size that would fit, if a smaller line of the wait set may fit.
@@ -158,22 +173,8 @@ function grants.examine(line, host, is_woken)
     if not is_woken then wakes.line(line) end
     return 'moved'
   end
-  if line.victims then
-    preemption.examine(line)
-    if line.hold then senders.review(line) end
-    return 'moved'
-  end
-  local order = line.order
-  local result = examine(line, host, is_woken)
-  if meta.preemptible and lines.get(line.id) then
-    if line.order ~= order or not line.wait_set then
-      preemption.look_soon(line)
-    elseif preemption.review(line) then
-      if line.hold then senders.review(line) end
-      return 'moved'
-    end
-  end
-  if line.hold and line.hold.hosts[1] then backfill.review(line) end
+  local result = 'moved'
+  if line.victims then preemption.examine(line) else result = examine_or_preempt(line, host, is_woken) end
   if line.hold then senders.review(line) end
-  return line.order ~= order and 'moved' or result
+  return result
 end

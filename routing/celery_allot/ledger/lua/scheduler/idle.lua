@@ -6,8 +6,6 @@
 --   meta.streak   how many calls of `meta.streak_line` in a row were granted at once
 
 local STREAK, MOST = 8, 8
--- Now and then the scheduler chooses a host again, and settles the use of a key.
-local LONGEST = SECOND
 
 local function is_recent(time)
   return now - time < slots.QUANTUM
@@ -27,7 +25,7 @@ end
 
 -- Returns whether the slot now idles.
 function idle.keep(slot, worker, release)
-  if slot.line ~= meta.streak_line or #(meta.idle or NONE) == MOST or now - slot.first > LONGEST then return nil end
+  if slot.line ~= meta.streak_line or now - slot.first > slots.LONGEST or (meta.idle or NONE)[MOST] then return nil end
   meta.idle = meta.idle or {}
   table.insert(meta.idle, { worker = worker.id, since = now, release = release })
   return true

@@ -69,11 +69,11 @@ function leases.charge(task, order)
   tasks.save(task)
 end
 
--- `step` is take, begin or give_back: see limits/limits.lua. It is for the lease's own token, or for `tokens`.
-function leases.spend(lease, step, tokens)
+-- `step` is take, begin or give_back: see limits/limits.lua.
+function leases.spend(lease, step)
   for id, amount in pairs(lease.spends or NONE) do
     local kind, label = limits.split(id)
-    kind[step](label, amount, tokens or { lease.token })
+    kind[step](label, amount, { lease.token })
   end
 end
 

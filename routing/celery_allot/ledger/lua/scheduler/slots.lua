@@ -11,8 +11,8 @@
 
 local QUANTUM, MOST_CALLS, BACKLOG_A_CALL = SECOND / 20, 32, 16
 slots.QUANTUM = QUANTUM
--- A key's use is settled at least this often.
-local KEYED_SECONDS = SECOND
+-- For one that has keys or that idles: their use is settled, and a host is chosen again, at least this often.
+slots.LONGEST = SECOND
 
 local SLOT = 'I8I4I4I4'
 local LAYER, START = '>c8I8c6' .. SLOT, '\130\165token\207'
@@ -127,7 +127,7 @@ on_each_call(function() backlog, rival_of = nil, nil end)
 -- Whether a slot may take its line's call at the place `seq`.
 function slots.may_go_on(slot, line, seq, host)
   local age = now - slot.first
-  if line.keys and age > KEYED_SECONDS then return false end
+  if line.keys and age > slots.LONGEST then return false end
   if meta.lines == 1 then return true end
   backlog = backlog or lines.waiting()
   local is_in_quantum = age <= QUANTUM and slot.first > (meta.newest or 0)

@@ -7,6 +7,7 @@
 local by_need, left
 local function forget() by_need, left = {}, {} end
 store.on_forget(forget)
+store.before_commit(function() left = next(left) and {} or left end)
 
 -- The needs of a shape that each start spends.
 starts.spent_by = memos.of(function(shape)

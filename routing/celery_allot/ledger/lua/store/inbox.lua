@@ -45,6 +45,12 @@ store.before_commit(function()
   taken, closed = nil, nil
 end)
 
+-- For a list that a repair has found, since `meta` may have been lost. One that a failed call has left is empty.
+function inbox.adopt(name)
+  if name == meta.inbox then return end
+  if (tonumber(redis.pcall('LLEN', key_of(name))) or 0) > 1 then meta.inbox = name else call('DEL', key_of(name)) end
+end
+
 function inbox.close_for(line)
   if line.inbox == meta.inbox then inbox.close() end
 end

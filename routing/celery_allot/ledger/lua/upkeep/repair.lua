@@ -104,7 +104,7 @@ function stages.clear(cursor)
     if is_derived(stem) then return call('UNLINK', whole) end
     if stem == 'use' then return use.rest(rest) end
     if stem == 'items' then return timers.set('mend', rest .. ' ', now) end
-    if stem == 'inbox' then meta.inbox = rest end
+    if stem == 'inbox' then return inbox.adopt(rest) end
     if stem == 'outcome' then parties.doubt_outcome(whole) end
     local kind = limits.by_name[stem]
     if kind and kind.rebuild and rest ~= '' then kind.rebuild(rest) end
@@ -340,6 +340,7 @@ function stages.inbox()
       if task then
         tasks.create(task)
         return_to_line(task)
+        if tasks.is_revoked(task.id) then states.cancel(task, { why = 'revoked' }) end
       else
         found[#found + 1] = strays.fail(uid, message)
       end
