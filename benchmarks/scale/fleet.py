@@ -103,9 +103,9 @@ class Fleet:
         return sum(int(count) for name, count in pairs if name.startswith(b"waited:"))
 
     def lap(self) -> int:
-        """Microseconds that Redis has spent in scripts since the last lap."""
+        """Microseconds that Redis has spent in functions and pushes since the last lap."""
         stats = self._client.command("INFO", "commandstats")
-        total = int(re.findall(rb"cmdstat_fcall:calls=\d+,usec=(\d+)", stats)[0])
+        total = sum(map(int, re.findall(rb"cmdstat_(?:fcall|rpushx):calls=\d+,usec=(\d+)", stats)))
         spent, self._spent = total - self._spent, total
         return spent
 
