@@ -9,7 +9,7 @@ if room and room <= 0 then
 end
 
 local reply, is_brief = submissions.take(argv, args.is_refusable)
-local line = entries.line_for(entries.line_in(argv[#argv - entries.ITEMS + 1]))
+local line = not reply.repeated and entries.line_for(entries.line_in(argv[#argv - entries.ITEMS + 1]))
 reply.room, reply.inbox = room, line and inbox.offer(line) or nil
 reply.now = reply.inbox and now
 return store.commit(reply, is_brief and not store.has_changes())
