@@ -18,7 +18,7 @@ def _spoiling(module, function, change):
 
 MUTATIONS = {
     "over the cap": replaced("limits/cap", "cap.used", "return 0"),
-    "over the budget": replaced("limits/budget", "budget.sum", "return 0"),
+    "over the budget": replaced("limits/budget", "budget.used", "return 0"),
     "granted out of order": replaced("limits/order", "order.stops"),
     "granted during a pause": replaced("limits/pause", "kind.stops"),
     "waits, but could run": replaced("limits/usage", "usage.wake"),

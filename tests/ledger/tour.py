@@ -175,7 +175,7 @@ def _slots(machine):
         yield machine.send_list([{"memory": amount}], varies=True)
     while machine.books.tasks:
         yield machine.end([(0, "success")] * 4, False)
-        yield machine.wait(1) if not machine.books.leases else None
+        yield None if any(worker.held for worker in machine.rig.workers) else machine.wait(1)
 
 
 def _preemptions(machine):
