@@ -169,7 +169,7 @@ def _slots(machine):
     for needs in ({"api": 4}, {"api": 4, "memory": 1}, {"api": 4}):
         yield _send(machine, needs, 2)
     for needs in ({"tenant:x": 1, "db": 2}, {"tenant:y": 1, "db": 2}, {"geo": 1, "big": 1}):
-        yield _send(machine, needs, 4, on_host="a2")
+        yield _send(machine, needs, 6 if "geo" in needs else 4, on_host="a2")
     for amount in (7, 1.5, 7, 1):
         yield machine.send_list([{"memory": amount}, {"memory": amount, "gpu": 9}], varies=True)
         yield machine.send_list([{"memory": amount}], varies=True)
