@@ -1,6 +1,7 @@
 """With no scaler, --idle-exit keeps a host for the work that is tied to it."""
 
 import json
+import os
 import time
 
 import pytest
@@ -153,7 +154,18 @@ def test_it_outlasts_an_outage_of_redis_for_such_a_call():
 
         cluster.redis.kill()
         time.sleep(6)
+        # So that the ledger hears of the wish to leave before it hears a renewal.
+        guard = next(
+            x for x in worker.processes() if x.ppid() == worker.pid and os.getsid(x.pid) == x.pid
+        )
+        consumer = next(x for x in guard.children() if os.getpgid(x.pid) == guard.pid)
+        consumer.suspend()
         cluster.redis.start()
+        with cluster.redis.client() as client:
+            cluster.wait_until(
+                lambda: client.info("commandstats").get("cmdstat_fcall", {}).get("calls", 0) > 1
+            )
+        consumer.resume()
         cluster.app.allot.unpause("db")
 
         assert result.get(timeout=30)["host"] == "a"

@@ -84,7 +84,9 @@ class Membership(bootsteps.StartStopStep):  # type: ignore[misc]
                 may_leave, is_unanswered = False, True
             # Out of touch with the ledger for a lease period, it holds nothing.
             grace = max(setup.period, _TIED_SECONDS * left.is_tied)
-            if may_leave or system.now() > max(state.valid_until, since + patience) + grace:
+            is_late = system.now() > max(state.valid_until, since + patience) + grace
+            # After an outage, this call can be answered before the consumer has renewed anything.
+            if may_leave or (is_late and (is_unanswered or not state.joined)):
                 logger.warning("allot: no task for %s, so this worker shuts down.", duration(idle))
                 upstream.shut_down(for_good=True)
                 return
