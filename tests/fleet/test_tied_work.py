@@ -74,6 +74,13 @@ def test_it_stays_through_a_repair(estate, cause):
     assert (leaves(estate, "a"), leaves(estate, "b")) == (False, True)
 
 
+def test_a_worker_hears_of_a_tie_while_it_has_to_stay_anyway(estate):
+    estate.simulator.send_bundle(bundle({"cpu": 1}, **PINNED), delay=5000)
+    estate.client.command("SADD", estate.client.keys("kept"), "a")
+
+    assert Left.decode(estate.client.run("leave", Leave(id="w@a"))).is_tied
+
+
 def test_one_call_is_found_among_thousands_for_other_hosts(estate):
     far = [
         estate.simulator.submission(bundle({"cpu": 1}, on_host="b"), delay=9) for _ in range(2400)

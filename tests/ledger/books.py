@@ -110,7 +110,7 @@ class Books:
         lease = self.leases[uid]
         if "slot" not in lease:
             return lease["token"], 1
-        return struct.unpack(">QI8x", raw(lease["slot"]))
+        return struct.unpack_from(">QI", raw(lease["slot"]))
 
     def differs_from(self, other):
         """Whether more than the workers' own records and the clocks differ."""

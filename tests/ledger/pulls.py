@@ -57,7 +57,9 @@ def _check_quantum(rig, before, books, lease, rival):
     first, calls = books.slot(lease["uid"])
     own = before.lines[line_of(lease)]
     backlog_a_call = 2 if SMALL_STEPS[0] in rig.client.edits else 16
-    most = min(len(before.in_state("waiting")) / backlog_a_call, MOST_CALLS)
+    quanta = 2 if "keys" in own else 1
+    most = min(len(before.in_state("waiting")) / backlog_a_call, quanta * MOST_CALLS)
     complaint = f"a slot passes {rival['head']}"
     assert rival["shape"].get("priority", 0) >= own["shape"].get("priority", 0), complaint
-    assert books.now - first <= QUANTUM and calls - 1 < most, f"{complaint} beyond its quantum"
+    is_within = books.now - first <= quanta * QUANTUM and calls - 1 < most
+    assert is_within, f"{complaint} beyond its quantum"

@@ -192,6 +192,11 @@ def test_an_inbox_that_is_lost_is_reported_and_takes_no_further_call(rig, sent, 
     assert run_all(rig) == sent[:-3]
 
 
+def test_a_view_can_be_read_while_the_inbox_is_garbled(rig, sent):
+    rig.redis.set(inbox_of(rig), "text")
+    assert Reader(rig.client).tasks(sent).keys() == set(sent[:-3])
+
+
 @pytest.mark.parametrize("shift", range(6))
 def test_a_submit_that_fails_in_its_commit_leaves_no_second_inbox(rig, shift):
     rig.client.now += shift * 7919

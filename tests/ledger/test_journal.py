@@ -139,8 +139,8 @@ def test_a_pull_in_a_row_takes_few_commands(rig, busy):
     before = rig.commands()
     pull(busy[0], 10, at_once=2)
 
-    # With the function's own call, and that which counts them.
-    assert rig.commands() - before == 10 * 7 + 1
+    # With the function's own call, and that which counts them. Only the first reads the line.
+    assert rig.commands() - before == 10 * 5 + 2 + 1
 
 
 def test_a_worker_that_keeps_memory_hears_of_its_host_and_still_needs_no_write(rig, busy):

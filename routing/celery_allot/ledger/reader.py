@@ -10,6 +10,7 @@ from celery_allot.ledger.keys import FORMAT
 from celery_allot.ledger.schema.base import Record, raw, text
 from celery_allot.ledger.schema.meta import Meta
 from celery_allot.ledger.schema.tasks import Task
+from celery_allot.model.errors import LedgerDamaged
 
 PAGE = 100
 _COMMANDS_A_TRIP = 100
@@ -39,7 +40,10 @@ class Reader:
 
     def _has_pushes(self) -> bool:
         name = self.meta.inbox
-        return bool(name and self.client.command("LLEN", self.key("inbox", name)) > 1)
+        # The next worker to meet a garbled inbox starts a repair.
+        with suppress(LedgerDamaged):
+            return bool(name and self.client.command("LLEN", self.key("inbox", name)) > 1)
+        return False
 
     def key(self, *parts: str) -> bytes:
         return raw(self.client.keys(*parts))

@@ -56,6 +56,9 @@ local function coded(failure)
   return 'ALLOTDAMAGE ' .. text
 end
 
+-- These write what the journal and the inbox have together with their own changes.
+local CATCH_UP = { sync = true, submit = true, flush = true }
+
 -- Writes what the journal has: see store/journal.lua.
 local function follow_journal(name, time)
   for _, item in ipairs(journal.unread()) do
@@ -94,14 +97,13 @@ local function run(name)
   args, now = unpack_one(argv[1]), time
   inbox.forget()
   local stand_in = open(name)
-  -- Only a sync can go on from changes that are not written, and only from those that were left in Lua.
-  if not stand_in and not meta.repair and journal.is_open() and not (name == 'sync' and journal.is_read()) then
+  if not stand_in and not meta.repair and journal.is_open() and not (CATCH_UP[name] and journal.is_read()) then
     local is_followed, failure = pcall(follow_journal, name, time)
     stand_in = not is_followed and give_up_journal(name, time, failure)
   end
   if stand_in then return stand_in end
   -- The last two come before the ledger can be trusted.
-  if meta.inbox and name ~= 'sync' and name ~= 'note_server' and name ~= 'repair' then take_inbox(name) end
+  if meta.inbox and not CATCH_UP[name] and name ~= 'note_server' and name ~= 'repair' then take_inbox(name) end
   return calls[name]()
 end
 

@@ -15,7 +15,7 @@ _LOOK_SECONDS = 0.02
 
 class LeaseCheck:
     def __init__(self, shared: SharedState, entry: Any) -> None:
-        self._state = shared.state
+        self._shared = shared
         self._entry = entry
         self._has_outcome = False
 
@@ -43,14 +43,14 @@ class LeaseCheck:
 
     def _is_open(self) -> bool:
         self.leave_if_stopped()
-        return bool(self._state.linked and system.now() < self._state.valid_until)
+        return bool(self._shared.state.linked) and self._shared.is_valid()
 
     def _pass(self, before: Stage, after: Stage) -> None:
         while True:
             if self._is_open():
                 self._entry.stage = after
                 self.leave_if_stopped()
-                if system.now() < self._state.valid_until:
+                if self._shared.is_valid():
                     return
             self._entry.stage = before
             system.sleep(_LOOK_SECONDS)

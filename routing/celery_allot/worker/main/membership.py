@@ -62,7 +62,7 @@ class Membership(bootsteps.StartStopStep):  # type: ignore[misc]
         setup, state = self._setup, self._shared.state
         client = setup.ctx.open_ledger(setup.call_timeout, patience=0).client
         since, seen, is_unanswered = system.now(), None, False
-        left = Left()
+        tied_at = 0.0
         while not state.closing:
             system.sleep(min(patience / 4, 1))
             news = upstream.count_ordinary_tasks(), state.joined
@@ -75,15 +75,16 @@ class Membership(bootsteps.StartStopStep):  # type: ignore[misc]
             try:
                 # The ledger decides, so that no grant and no reservation can come in between.
                 call = Leave(id=state.worker_id.decode())
-                was_tied = left.is_tied
                 left = Left.decode(client.run("leave", call)) if state.joined else Left()
                 may_leave, is_unanswered = left.closing, False
-                if left.is_tied and not was_tied:
+                if left.is_tied and tied_at <= state.worked:
+                    tied_at = system.now()
                     logger.info("allot: this worker stays, since a task waits for its host.")
             except AllotError:
                 may_leave, is_unanswered = False, True
-            # Out of touch with the ledger for a lease period, it holds nothing.
-            grace = max(setup.period, _TIED_SECONDS * left.is_tied)
+            # Out of touch with the ledger for a lease period, it holds nothing. A tie counts until
+            # it has had a task, since a ledger that is recovering may not see one.
+            grace = max(setup.period, _TIED_SECONDS * (tied_at > state.worked))
             is_late = system.now() > max(state.valid_until, since + patience) + grace
             # After an outage, this call can be answered before the consumer has renewed anything.
             if may_leave or (is_late and (is_unanswered or not state.joined)):

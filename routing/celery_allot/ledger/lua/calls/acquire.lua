@@ -3,7 +3,7 @@
 
 if args.labels and labels.offer(args.labels) and args.is_shared then newness.consider(args) end
 local permit = tasks.get(args.uid)
-if not permit and not tasks.tombstone(args.uid) then
+if not permit and not tasks.is_buried(args.uid) then
   local is_undeclared = plans.of(store.constant(args.shape)).undeclared
   if is_undeclared and not args.labels then return store.commit({ state = 'undeclared' }) end
   local refused = submissions.refusal(args, true) or reservations.open(args)

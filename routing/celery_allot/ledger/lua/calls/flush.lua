@@ -1,3 +1,3 @@
--- Does no more than every call but a sync begins with: it empties the journal and the inbox.
+-- Only empties the journal and the inbox.
 
-return store.is_empty() and pack({}) or store.commit({}, true)
+return store.is_empty() and pack({}) or store.commit({}, submissions.catch_up())

@@ -1,10 +1,11 @@
 -- Parks messages, and grants each at once if there is room. Repeating it changes nothing.
 -- Submit, then each call as scheduler/entries.lua says -> Verdict
 
+local was_brief = submissions.catch_up()
 local room = args.needs_room and memory.room_after(args.needs_room)
 if room and room <= 0 then
   -- The repeat of a call whose reply was lost must not be told that nothing was stored.
-  if not tasks.was_made(unpack_one(argv[3]).uid) then return pack({ room = room }) end
+  if not tasks.was_made(unpack_one(argv[3]).uid) then return store.commit({ room = room }) end
   room = 1
 end
 
@@ -12,4 +13,4 @@ local reply, is_brief = submissions.take(argv, args.is_refusable)
 local line = not reply.repeated and entries.line_for(entries.line_in(argv[#argv - entries.ITEMS + 1]))
 reply.room, reply.inbox = room, line and inbox.offer(line) or nil
 reply.now = reply.inbox and now
-return store.commit(reply, is_brief and not store.has_changes())
+return store.commit(reply, was_brief and is_brief and not store.has_changes())

@@ -39,8 +39,7 @@ end
 local has_news = args.began or args.amendments or args.noticed or args.activities
 local is_quiet = is_brief and not (has_news or unanswered[1] or meta.idle or timers.are_due())
 if not is_quiet then
-  pulls.write()
-  is_brief = select(2, submissions.take_inbox()) and is_brief
+  is_brief = submissions.catch_up() and is_brief
   if has_news then reply.unfenced = progress.hear(worker.id, args) end
   if timers.are_due() then
     is_brief = false
@@ -86,8 +85,7 @@ local function hand_out(task, raw)
   return bytes < BYTES
 end
 
-pulls.write()
-is_brief = select(2, submissions.take_inbox()) and is_brief
+is_brief = submissions.catch_up() and is_brief
 for i = 1, #argv - 1 do
   if not is_done[i] then progress.release(worker.id, unpack_one(argv[i + 1])) end
 end

@@ -151,7 +151,7 @@ local function examine(line, host, is_woken)
 end
 
 -- Returns what `grants.examine` does.
-local function examine_or_preempt(line, host, is_woken)
+local function examine_and_review(line, host, is_woken)
   local order = line.order
   local result = examine(line, host, is_woken)
   if meta.preemptible and lines.get(line.id) then
@@ -174,7 +174,7 @@ function grants.examine(line, host, is_woken)
     return 'moved'
   end
   local result = 'moved'
-  if line.victims then preemption.examine(line) else result = examine_or_preempt(line, host, is_woken) end
+  if line.victims then preemption.examine(line) else result = examine_and_review(line, host, is_woken) end
   if line.hold then senders.review(line) end
   return result
 end

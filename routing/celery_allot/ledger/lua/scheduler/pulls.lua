@@ -4,7 +4,7 @@
 -- serves many, and a call that starts and ends in between is never written as running. Until then, nothing else may
 -- read the records of their calls, the lists of their lines, or the limits that they spend.
 
-local MOST_UNWRITTEN = 128
+local MOST_UNWRITTEN, MOST_AHEAD = 128, 16
 
 -- By the place of each release: its slot, until that has had its look.
 local ended = {}
@@ -19,9 +19,9 @@ local unwritten, unwritten_token
 --   old, ids   of the calls that have ended
 --   moved      the slots that have pulled. Each has `was`, its call as written, and its `worker` and `spent`
 --   taken      by line: how many calls are still on its list
---   heads      by line: the entry after those, as it was last read
-local old, ids, moved, taken, heads, notes
-local function forget() old, ids, moved, taken, heads, notes = {}, {}, {}, {}, {}, tasks.notes() end
+--   pages      by line: the `uids` and `entries` that were last read, which follow its first `from` calls
+local old, ids, moved, taken, pages, notes
+local function forget() old, ids, moved, taken, pages, notes = {}, {}, {}, {}, {}, tasks.notes() end
 store.on_forget(forget)
 
 local running_after = memos.of(function(cause)
@@ -83,8 +83,8 @@ function pulls.may_wait()
 end
 
 -- Returns how many of the slots from the one at `first` on are of its line and may go on, now in `going`.
-local function gather(first, last, line, host)
-  local id, found, is_free = ended[first].line, 0, line and not (host and (meta.lines > 1 or line.keys))
+local function gather(first, last, line, host, is_replay)
+  local id, found, is_free = ended[first].line, 0, line and (is_replay or meta.lines == 1 and not line.keys)
   for i = first, last do
     local slot = ended[i]
     if slot and slot.line == id then
@@ -98,40 +98,49 @@ local function gather(first, last, line, host)
   return found
 end
 
--- With no `host`, these pulls have been decided before.
-local function pull(line, found, worker, host, finished, releases, is_done)
-  local spent, key, from = starts.spent_by(line.shape), lines.key(line.id), taken[line.id] or 0
-  local most = host and spent[1] and starts.left(spent, found) or found
+-- Returns a page that has the next `wanted` calls of the line, or all that it has.
+local function page_of(line, wanted)
+  local page, from = pages[line.id], taken[line.id] or 0
+  if page and page.uids[from - page.from + wanted] then return page end
+  local last = from + wanted - 1 + math.min(2 * from, MOST_AHEAD)
+  local uids = call('ZRANGE', lines.key(line.id), store.digits(from), store.digits(last))
+  return { from = from, uids = uids, entries = uids[1] and call('HMGET', named.tasks, unpack(uids)) or NONE }
+end
+
+local function pull(line, found, worker, finished, releases, is_done, is_replay)
+  local spent, from = starts.spent_by(line.shape), taken[line.id] or 0
+  local most = not is_replay and spent[1] and starts.left(spent, found) or found
   if most <= 0 then return end
-  -- The line's head comes before these.
-  local uids = call('ZRANGE', key, store.digits(from + 1), store.digits(from + most))
+  local page = page_of(line, most + 1)
+  local uids, entries, first = page.uids, page.entries, from - page.from + 1
+  if uids[first] ~= line.head then return end
   -- The line must not end before the calls in the inbox.
-  if not uids[most] and inbox.may_have(line) then most = #uids end
-  local entries = uids[1] and call('HMGET', named.tasks, unpack(uids)) or NONE
-  local uid, entry = line.head, heads[line.id] or call('HGET', named.tasks, line.head)
+  if not uids[first + most] and inbox.may_have(line) then most = #uids - first end
+  local uid, entry = line.head, entries[first]
   local seq, at = lines.stamp(entry)
   local state, ending, pulled, served = running(causes.of_call(line, at), now), ended_at(now), 0, nil
   unwritten = 0
   for i = 1, found do
     local place, slot = going[2 * i - 1], going[2 * i]
     if pulled == most or not seq or meta.revokes and tasks.is_revoked(unpack_one(entry).id) then break end
-    if (pulled == 0 or meta.lines == 1 or not host or slots.may_go_on(slot, line, seq, host))
+    if (pulled == 0 or meta.lines == 1 or is_replay or slots.may_go_on(slot, line, seq, worker.host))
       and tasks.let_go(uid, slot.uid) then
       count, pulled, served, is_done[place] = count + 1, pulled + 1, seq, true
       new[count], occupied[count] = uid, slot
-      pass_on(slot, worker, spent, finished[3 * place], releases[place + 1], ending, uid, entry, state)
+      pass_on(slot, worker.id, spent, finished[3 * place], releases[place + 1], ending, uid, entry, state)
       history.count_wait(at)
-      uid, entry = uids[pulled], entries[pulled]
+      uid, entry = uids[first + pulled], entries[first + pulled]
       seq, at = lines.stamp(entry)
     end
   end
   if pulled == 0 then return end
   if spent[1] then starts.add(spent, pulled, unwritten, unwritten_token) end
-  taken[line.id], heads[line.id] = from + pulled, entry
-  waiting.advance(line, pulled, uid, uid and (seq or tonumber(call('ZSCORE', key, uid))), served, true)
+  taken[line.id], pages[line.id] = from + pulled, page
+  waiting.advance(line, pulled, uid, uid and (seq or tonumber(call('ZSCORE', lines.key(line.id), uid))), served, true)
 end
 
-local function pull_all(worker, host, finished, releases, is_done)
+-- The pulls of a replay have been decided before.
+local function pull_all(worker, finished, releases, is_done, is_replay)
   local last = #finished / 3
   count = 0
   for i = 1, last do
@@ -141,8 +150,8 @@ local function pull_all(worker, host, finished, releases, is_done)
   for i = 1, last do
     if ended[i] then
       local line = not wakes.are_pending() and lines.get(ended[i].line)
-      local found = gather(i, last, line, host)
-      if found > 0 then pull(line, found, worker.id, host, finished, releases, is_done) end
+      local found = gather(i, last, line, worker.host, is_replay)
+      if found > 0 then pull(line, found, worker, finished, releases, is_done, is_replay) end
     end
   end
 end
@@ -154,7 +163,7 @@ function pulls.make(worker, finished, deliver)
   if meta.behind or meta.recovery or wakes.are_pending() or timers.are_due() then return NONE, 0 end
   if not (meta.lines or idle.are_wanted()) then return NONE, 0 end
   local is_done = { nil, nil, nil, nil }
-  pull_all(worker, worker.host, finished, argv, is_done)
+  pull_all(worker, finished, argv, is_done)
   local messages = count > 0 and call('HMGET', named.messages, unpack(new, 1, count))
   for i = 1, count do
     local slot = occupied[i]
@@ -172,7 +181,7 @@ function pulls.replay(item)
   end
   worker.seq = item.seq
   workers.hear(worker)
-  pull_all(worker, nil, finished, item.releases, {})
+  pull_all(worker, finished, item.releases, {}, true)
   assert(count == #finished / 3, 'a pull of the journal cannot be made again')
   workers.save_sync(worker, { unpack(new, 1, count) })
 end

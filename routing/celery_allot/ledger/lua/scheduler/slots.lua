@@ -5,17 +5,20 @@
 -- to the scheduler once it is recalled (wakes.recall), or if its call's record was changed.
 --
 -- The record of a running call ends with a layer of fixed size, which has its token and `slot`:
---   the slot's first token, how many calls it has run, and where the layer with its lease is.
+--   the slot's first token, how many calls it has run, where the layer with its lease is, and its line.
+-- The layer also gives `tenure` as nil, so a record that was decoded and written again never ends like it.
 -- What that says is also noted in Lua, as { uid, token, line, first, calls, lease }, with the layers `entry` and
 -- `state` before and after the lease. From pulls.resume until its claim, it also has when it was `granted`.
 
 local QUANTUM, MOST_CALLS, BACKLOG_A_CALL = SECOND / 20, 32, 16
 slots.QUANTUM = QUANTUM
+-- A key pays for a longer turn with its later ones.
+local KEYED_QUANTA = 2
 -- For one that has keys or that idles: their use is settled, and a host is chosen again, at least this often.
 slots.LONGEST = SECOND
 
-local SLOT = 'I8I4I4I4'
-local LAYER, START = '>c8I8c6' .. SLOT, '\130\165token\207'
+local SLOT = 'I8I4I4I4c20'
+local LAYER, START = '>c16I8c7' .. SLOT, '\131\166tenure\192\165token\207'
 local LAYER_BYTES, SLOT_BYTES = struct.size(LAYER), struct.size('>' .. SLOT)
 
 local notes
@@ -36,14 +39,14 @@ function slots.consider(task, line, plan, host)
   for _, need in ipairs(plan.needs) do
     if usage.hold(need.id) then return end
   end
-  task.slot = struct.pack('>' .. SLOT, task.token, 1, 0, 0)
+  task.slot = struct.pack('>' .. SLOT, task.token, 1, 0, 0, line.id)
 end
 
 -- The record of the slot's call.
 function slots.record(slot)
   local from = #slot.entry
-  return slot.entry .. slot.lease .. slot.state
-    .. struct.pack(LAYER, START, slot.token, '\164slot\180', slot.first, slot.calls, from + 1, from + #slot.lease)
+  return slot.entry .. slot.lease .. slot.state .. struct.pack(LAYER, START, slot.token, '\164slot\217\40',
+    slot.first, slot.calls, from + 1, from + #slot.lease, slot.line)
 end
 
 -- Starts the call that a slot was granted for. Returns its record's bytes.
@@ -66,18 +69,17 @@ function slots.claim(task)
   return tasks.bytes(task)
 end
 
+-- Only the lease is decoded, since the next call inherits nothing else.
 local function read(uid)
   local raw = call('HGET', named.tasks, uid)
   if not raw or #raw <= LAYER_BYTES then return nil end
-  local start, token, _, first, calls, from, to = struct.unpack(LAYER, raw, #raw - LAYER_BYTES + 1)
-  local task = start == START and records.decode('tasks', uid, raw)
-  -- One that has changed is a single map again.
-  if not task or cmsgpack.unpack_one(raw) < 0 then return nil end
+  local start, token, _, first, calls, from, to, line = struct.unpack(LAYER, raw, #raw - LAYER_BYTES + 1)
+  local lease = start == START and string.sub(raw, from, to)
+  if not records.decode('lease', uid, lease) then return nil end
   store.remember(2 * #raw)
   return {
-    uid = uid, token = token, first = first, calls = calls, line = lines.id_of(task),
-    entry = string.sub(raw, 1, from - 1), lease = string.sub(raw, from, to),
-    state = string.sub(raw, to + 1, -LAYER_BYTES - 1),
+    uid = uid, token = token, first = first, calls = calls, line = line,
+    entry = string.sub(raw, 1, from - 1), lease = lease, state = string.sub(raw, to + 1, -LAYER_BYTES - 1),
   }
 end
 
@@ -121,17 +123,17 @@ function slots.oldest_rival(line, plan, host)
   return line.indexes and older_of(order, 'wait_set:' .. line.wait_set, line.id) or order
 end
 
-local backlog, rival, rival_of
-on_each_call(function() backlog, rival_of = nil, nil end)
+local rival, rival_of
+on_each_call(function() rival_of = nil end)
 
 -- Whether a slot may take its line's call at the place `seq`.
 function slots.may_go_on(slot, line, seq, host)
   local age = now - slot.first
   if line.keys and age > slots.LONGEST then return false end
   if meta.lines == 1 then return true end
-  backlog = backlog or lines.waiting()
-  local is_in_quantum = age <= QUANTUM and slot.first > (meta.newest or 0)
-    and slot.calls < math.min(backlog / BACKLOG_A_CALL, MOST_CALLS)
+  local quanta = line.keys and KEYED_QUANTA or 1
+  local is_in_quantum = age <= quanta * QUANTUM and slot.first > (meta.newest or 0)
+    and slot.calls < math.min(lines.backlog() / BACKLOG_A_CALL, quanta * MOST_CALLS)
   if is_in_quantum and (meta.top or 0) >= (line.shape.priority or 0) then return true end
   if rival_of ~= line then rival, rival_of = slots.oldest_rival(line, plans.of(line.shape), host), line end
   if rival == math.huge or not line.keys and waiting.order_of(line, seq) < rival then return true end

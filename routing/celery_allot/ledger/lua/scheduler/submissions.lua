@@ -103,3 +103,9 @@ function submissions.take_inbox()
   assert(#items % entries.ITEMS == 1, 'the inbox is lost or garbled')
   return true, select(2, submissions.take(items))
 end
+
+-- For a call that commits. Returns whether the scheduler had nothing to do.
+function submissions.catch_up()
+  pulls.write()
+  return (select(2, submissions.take_inbox()))
+end

@@ -51,7 +51,6 @@ function journal.unread()
     end
     found[i] = { at = at, seq = seq, worker = worker, releases = releases }
   end
-  is_read = true
   return found
 end
 

@@ -32,8 +32,12 @@ end
 
 lines.key = memos.of(function(id) return prefix .. 'line:' .. id end)
 
+local backlog
+store.on_forget(function() backlog = nil end)
+
 -- Calls are counted by the families of their labels, taken together, and by each key.
 function lines.count(line, amount)
+  backlog = backlog and backlog + amount
   store.add('waiting', line.families, amount)
   local counted = line.counted or NONE
   for i = 1, #counted do store.add('waiting_keys', counted[i], amount) end
@@ -51,6 +55,11 @@ function lines.waiting(label)
   for i = 1, #stored, 2 do add(stored[i], stored[i + 1]) end
   for families, count in pairs(store.added('waiting')) do add(families, count) end
   return sum
+end
+
+function lines.backlog()
+  backlog = backlog or lines.waiting()
+  return backlog
 end
 
 -- Gives an entry that was sent `at` that time the next place, which is the second result.

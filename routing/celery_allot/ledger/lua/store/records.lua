@@ -68,6 +68,7 @@ function rules.workers(worker, id)
     and are('number', worker, 'heard', 'period', 'seq') and are('table', worker, 'quotas', 'sizes')
 end
 
+function rules.lease(lease) return are('string', lease, 'host', 'worker') and are_amounts(lease.needs) end
 function rules.use(account) return are('number', account, 'level', 'since') end
 function rules.affinity(known) return are('number', known, 'processes', 'since') end
 function rules.runs(state) return are('number', state, 'total', 'done', 'failed', 'running', 'outcomes') end

@@ -120,12 +120,14 @@ function store.put_layer(own, id)
 end
 
 local function write_layers(own)
+  local written = {}
   for id in pairs(own.layered) do
     if not (own.changed and own.changed[id]) then
       own.raws[id] = own.wholes[id] .. pack(own.layer(own.cache[id]))
-      call('HSET', named[own.name], id, own.raws[id])
+      written[#written + 1], written[#written + 2] = id, own.raws[id]
     end
   end
+  store.in_parts('HSET', named[own.name], written)
   own.layered = nil
 end
 

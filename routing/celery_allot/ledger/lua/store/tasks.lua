@@ -65,8 +65,11 @@ function tasks.was_made(uid)
 end
 
 function tasks.tombstone(uid)
-  return call('GET', prefix .. 'done:' .. uid)
-    or call('SISMEMBER', prefix .. 'buried:' .. string.sub(uid, 1, BATCH_LENGTH), uid) == 1 and '' or nil
+  return call('GET', prefix .. 'done:' .. uid) or tasks.is_buried(uid) and '' or nil
+end
+
+function tasks.is_buried(uid)
+  return call('SISMEMBER', prefix .. 'buried:' .. string.sub(uid, 1, BATCH_LENGTH), uid) == 1
 end
 
 -- Returns the batch of the submission at `from`, and the place of the last in a row that has it too.
