@@ -48,7 +48,7 @@ MEASURES = {
     "round-trip": Measure(
         trials.round_trip,
         ONE_HOST,
-        ("allot", "celery", "tuned", "dask", "ray", "luigi"),
+        ("allot", "celery", "tuned", "bare", "dask", "ray", "luigi"),
         5000,
         smaller={"luigi": 100},
     ),

@@ -24,6 +24,7 @@ SYSTEMS = {
     "ordinary": Entry("Ordinary tasks, plug-in on", "allot", "Ordinary", "celery_allot"),
     "celery": Entry("Celery, default", "celery_plain", "Default", "celery"),
     "tuned": Entry("Celery, tuned", "celery_plain", "Tuned", "celery"),
+    "bare": Entry("Celery's own share", "bare", "Bare", "celery"),
     "lock": Entry("Celery, lock and retry", "celery_plain", "Locked", "celery"),
     "unbuffered": Entry("Celery, -c 1, no prefetch", "celery_plain", "Unbuffered", "celery"),
     "threads": Entry("Celery, threads pool", "celery_plain", "Threads", "celery"),
