@@ -1,13 +1,14 @@
 """Behind a backlog, a call is one push to the inbox. Nothing but its cost tells it from another."""
 
 import pytest
+import redis
 
 from celery_allot.ledger import submitter
 from celery_allot.ledger.reader import Reader
 from celery_allot.ledger.repair import audit, repaired
 from celery_allot.ledger.schema.repair import RepairCall
 from celery_allot.ledger.transitions import SECOND, Ledger
-from celery_allot.model.errors import LedgerNotReady
+from celery_allot.model.errors import LedgerNotReady, LedgerUnavailable
 from celery_allot.runtime.envelope import Envelope
 from tests.ledger.books import PREFIX
 
@@ -190,6 +191,28 @@ def test_an_inbox_that_is_lost_is_reported_and_takes_no_further_call(rig, sent, 
 
     assert repaired(rig.client) == ["the inbox was lost or garbled"]
     assert run_all(rig) == sent[:-3]
+
+
+def test_a_push_whose_reply_is_lost_in_a_repair_must_not_go_through_the_broker_too(
+    rig, sent, monkeypatch
+):
+    connection, key = rig.client._idle[-1], inbox_of(rig)
+    read = connection.read_response
+
+    def lose():
+        assert read()
+        # As when a repair has taken the inbox, and has yet to end.
+        rig.client.repair_step(RepairCall(begin=True))
+        rig.redis.delete(key)
+        raise redis.ConnectionError
+
+    monkeypatch.setattr(connection, "read_response", lose)
+    monkeypatch.setattr(rig.client, "_patience", 5)
+    monkeypatch.setattr(rig.client, "repair", lambda *_: False)
+    with pytest.raises(LedgerUnavailable) as raised:
+        rig.send(CPU)
+
+    assert not isinstance(raised.value, LedgerNotReady)
 
 
 def test_a_view_can_be_read_while_the_inbox_is_garbled(rig, sent):

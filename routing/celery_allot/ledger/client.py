@@ -58,6 +58,7 @@ class Client:
         """INFO, as of the latest connection. Any field may be missing but `run_id`."""
         self.is_cluster = False
         self.answered = 0.0
+        self.lost_replies = 0
         self._timeout = timeout
         self._patience = patience
         self._meta = self.keys("meta").encode(errors="surrogateescape")
@@ -86,7 +87,7 @@ class Client:
         return self._call(name, packed, *rest)
 
     def flush(self) -> bool:
-        """Returns whether the journal and the inbox are now empty. If not, they are safe."""
+        """Returns whether the journal and the inbox are now empty. No call is lost if not."""
         try:
             self.run("flush", Record())
         except AllotError:
@@ -209,7 +210,9 @@ class Client:
                 if is_repeat and type(problem) in (LedgerNotReady, LedgerMoving):
                     # The try before may have taken effect, so the caller must not go another way.
                     problem = LedgerUnavailable(str(problem))
-                is_repeat |= connection is not None and not isinstance(error, faults.REDIRECTS)
+                if connection is not None and not isinstance(error, faults.REDIRECTS):
+                    is_repeat = True
+                    self.lost_replies += not isinstance(error, exceptions.ResponseError)
                 has_waited = time.monotonic() >= give_up or self._slot.moving_for > self._patience
                 if has_waited or not faults.may_pass(error):
                     raise problem from None

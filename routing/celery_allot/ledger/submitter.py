@@ -12,7 +12,7 @@ from celery_allot.ledger.schema import sending
 from celery_allot.ledger.schema.base import Packed, raw
 from celery_allot.ledger.schema.requests import Shape
 from celery_allot.ledger.shapes import line_id
-from celery_allot.model.errors import LedgerNotReady
+from celery_allot.model.errors import LedgerNotReady, LedgerUnavailable
 
 _RECORD_BYTES = 1024
 _ENTRY_BYTES, _UID_LENGTH = 2**14, 63
@@ -66,11 +66,18 @@ class Submitter:
             if self._allowance <= 0 or time.monotonic() > self._allowed_until:
                 needs_room = size
         calls = [_Call(_line_of(*pair), *pair) for pair in zip(tasks, messages, strict=True)]
+        lost_replies = self._client.lost_replies
         if len(calls) == 1 and not needs_room and self._push(calls[0]):
             return sending.Verdict()
         items = (item for call in calls for item in call.items())
         submit = sending.Submit(is_refusable=is_refusable, needs_room=needs_room)
-        verdict = sending.Verdict.decode(self._client.run("submit", submit, *items))
+        try:
+            verdict = sending.Verdict.decode(self._client.run("submit", submit, *items))
+        except LedgerNotReady as error:
+            if self._client.lost_replies == lost_replies:
+                raise
+            # The push may have taken effect, so the caller must not go another way.
+            raise LedgerUnavailable(str(error)) from None
         if verdict.inbox:
             self._note_inbox(verdict.inbox, calls[-1].line, verdict.now)
         if needs_room:

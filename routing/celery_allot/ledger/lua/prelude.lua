@@ -85,7 +85,7 @@ end
 
 -- For a call that may commit nothing itself.
 local function take_inbox(name)
-  local has_calls, is_brief = submissions.take_inbox()
+  local is_brief, has_calls = submissions.catch_up()
   if not has_calls then return end
   store.commit(NONE, is_brief)
   open(name)

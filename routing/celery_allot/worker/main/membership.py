@@ -77,14 +77,15 @@ class Membership(bootsteps.StartStopStep):  # type: ignore[misc]
                 call = Leave(id=state.worker_id.decode())
                 left = Left.decode(client.run("leave", call)) if state.joined else Left()
                 may_leave, is_unanswered = left.closing, False
-                if left.is_tied and tied_at <= state.worked:
-                    tied_at = system.now()
+                if left.is_tied and not tied_at:
                     logger.info("allot: this worker stays, since a task waits for its host.")
+                # A ledger that is recovering may see no tie, but only a task can have ended one.
+                if left.is_tied or tied_at <= state.worked:
+                    tied_at = system.now() if left.is_tied else 0
             except AllotError:
                 may_leave, is_unanswered = False, True
-            # Out of touch with the ledger for a lease period, it holds nothing. A tie counts until
-            # it has had a task, since a ledger that is recovering may not see one.
-            grace = max(setup.period, _TIED_SECONDS * (tied_at > state.worked))
+            # Out of touch with the ledger for a lease period, it holds nothing.
+            grace = max(setup.period, _TIED_SECONDS if tied_at else 0)
             is_late = system.now() > max(state.valid_until, since + patience) + grace
             # After an outage, this call can be answered before the consumer has renewed anything.
             if may_leave or (is_late and (is_unanswered or not state.joined)):

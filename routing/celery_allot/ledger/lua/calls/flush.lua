@@ -1,3 +1,3 @@
 -- Only empties the journal and the inbox.
 
-return store.is_empty() and pack({}) or store.commit({}, submissions.catch_up())
+return store.is_empty() and pack({}) or store.commit({}, (submissions.catch_up()))

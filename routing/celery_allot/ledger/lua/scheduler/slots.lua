@@ -17,7 +17,8 @@ local KEYED_QUANTA = 2
 -- For one that has keys or that idles: their use is settled, and a host is chosen again, at least this often.
 slots.LONGEST = SECOND
 
-local SLOT = 'I8I4I4I4c20'
+local RUN = 'I8I4'
+local SLOT = RUN .. 'I4I4c20'
 local LAYER, START = '>c16I8c7' .. SLOT, '\131\166tenure\192\165token\207'
 local LAYER_BYTES, SLOT_BYTES = struct.size(LAYER), struct.size('>' .. SLOT)
 
@@ -54,7 +55,7 @@ function slots.claim(task)
   task.state, task.claimed, task.deliveries = 'running', now, (task.deliveries or 0) + 1
   tasks.save(task)
   if task.slot and not (task.party or task.stop or task.notice or task.is_superseded or task.is_sender) then
-    local first, calls = struct.unpack('>' .. SLOT, task.slot)
+    local first, calls = struct.unpack('>' .. RUN, task.slot)
     local slot = { uid = task.uid, line = lines.id_of(task), first = first, calls = calls, token = task.token }
     slot.lease = pack({
       host = task.host, worker = task.worker, needs = task.needs, devices = task.devices, fence = task.fence,
@@ -93,7 +94,7 @@ end
 -- Returns how many calls have run under a lease, and since when.
 function slots.run_of(task)
   if not task.slot then return 1, task.granted end
-  local first, calls = struct.unpack('>' .. SLOT, task.slot)
+  local first, calls = struct.unpack('>' .. RUN, task.slot)
   return calls, calls > 1 and math.min(first, task.granted) or task.granted
 end
 

@@ -96,16 +96,12 @@ function submissions.take(items, is_refusable)
   return reply, is_brief
 end
 
--- Returns whether it had any calls, and whether the scheduler had nothing to do.
-function submissions.take_inbox()
-  local items = inbox.take()
-  if not items or #items == 1 then return false, true end
-  assert(#items % entries.ITEMS == 1, 'the inbox is lost or garbled')
-  return true, select(2, submissions.take(items))
-end
-
--- For a call that commits. Returns whether the scheduler had nothing to do.
+-- Writes what the journal and the inbox have. Returns whether the scheduler had nothing to do, and whether the inbox
+-- had any calls.
 function submissions.catch_up()
+  local items = inbox.take()
+  assert(not items or #items % entries.ITEMS == 1, 'the inbox is lost or garbled')
   pulls.write()
-  return (select(2, submissions.take_inbox()))
+  if not (items and items[2]) then return true, false end
+  return select(2, submissions.take(items)), true
 end
