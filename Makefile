@@ -54,7 +54,7 @@ redis: .venv/.installed
 	$(INSTALL) -e '.[test,lint]'
 	@touch $@
 
-.PHONY: chaos test-celery test-scale test-servers test-manifests test-slurm test-torch test-gpu test-types
+.PHONY: chaos test-celery test-scale test-servers test-manifests test-slurm test-torch test-gpu test-types test-oldest
 
 chaos: compiled
 	.venv/bin/pytest -m chaos -s
@@ -62,6 +62,17 @@ chaos: compiled
 # make test-celery ARGS="-k revoke" passes arguments on to pytest.
 test-celery: compiled
 	@exec .venv/bin/python -m tests.celery_suite $(ARGS)
+
+# The default tests, on the oldest versions that pyproject.toml allows.
+OLDEST = celery==5.6.0 kombu==5.6.0 redis==6.4.0 msgspec==0.21.0
+test-oldest: .venv-oldest/.installed compiled
+	$(subst .venv/,.venv-oldest/,$(PYTEST))
+
+.venv-oldest/.installed: pyproject.toml constraints.txt | .venv/bin/pip
+	.venv/bin/python -m venv .venv-oldest
+	$(subst .venv/,.venv-oldest/,$(INSTALL)) -e '.[test]'
+	.venv-oldest/bin/python -m pip install --quiet --disable-pip-version-check $(OLDEST)
+	@touch $@
 
 test-scale: .venv/.installed-dev redis
 	.venv/bin/pytest -m scale

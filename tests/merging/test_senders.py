@@ -21,6 +21,7 @@ from tests.support.desk import (
     threaded,
 )
 from tests.support.gates import Gate, values
+from tests.support.versions import since_celery_5_7
 
 DAY = 86400
 
@@ -36,6 +37,7 @@ def crowd(desk, stranger, first):
     return [*results, app.AsyncResult(far.id)]
 
 
+@since_celery_5_7("wake two objects that wait for one result")
 def test_a_saved_group_with_duplicates_is_restored_whole(desk):
     sent = group(sync.s(key) for key in "aabca").delay()
     listed = group([sync.s(key) for key in "aabca"]).delay()
@@ -210,6 +212,7 @@ def test_the_highest_priority_counts(desk):
 
 
 @pytest.mark.parametrize("how", ["return", "retry"])
+@since_celery_5_7("heed a call's ignore_result")
 def test_a_result_is_stored_if_any_sender_wants_it(desk, stranger, how):
     mute.delay("a", how), sync.apply_async(["b", how], ignore_result=True)
     wanted = [mute.apply_async(["a"], ignore_result=False), sync.delay("b")]

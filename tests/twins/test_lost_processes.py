@@ -4,12 +4,15 @@ import pytest
 from celery.exceptions import WorkerLostError
 
 from celery_allot import LeaseLost
+from tests.support.versions import since_celery_5_7
 from tests.twins import app as tasks
 from tests.twins.app import app
 from tests.twins.differences import LOST
 
 
-@pytest.mark.parametrize("how", ["kill", "exit"])
+@pytest.mark.parametrize(
+    "how", ["kill", pytest.param("exit", marks=since_celery_5_7("notice an exit"))]
+)
 def test_a_lost_process_fails_its_task_and_tells_its_request(twins, how):
     ids = twins.send(tasks.dies, how)
 
@@ -19,6 +22,7 @@ def test_a_lost_process_fails_its_task_and_tells_its_request(twins, how):
     assert list(map(type, errors)) == [WorkerLostError, LeaseLost]
 
 
+@since_celery_5_7("have retry_on_worker_lost")
 def test_retry_on_worker_lost_retries_up_to_max_retries(twins):
     for seen in twins.compare(twins.send(tasks.dies_and_retries), "task-failed", allowing=LOST):
         assert [call["request"]["retries"] for call in seen.calls("body")] == [0, 1, 2]

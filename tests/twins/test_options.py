@@ -4,6 +4,7 @@ from datetime import datetime
 
 import pytest
 
+from tests.support.versions import since_celery_5_7
 from tests.twins import app as tasks
 
 
@@ -68,6 +69,7 @@ def test_track_started_and_update_state_show_while_it_runs(twins):
 @pytest.mark.parametrize(
     ("task", "event"), [(tasks.returns, "task-succeeded"), (tasks.raises, "task-failed")]
 )
+@since_celery_5_7("heed a call's ignore_result")
 def test_ignore_result_stores_nothing(twins, task, event):
     for seen in twins.compare(twins.send(task, ignore_result=True), event):
         assert seen.state == "PENDING"

@@ -2,6 +2,7 @@
 
 from celery import chord
 
+from tests.support.versions import since_celery_5_7
 from tests.twins import app as tasks
 
 
@@ -39,6 +40,7 @@ def test_ignore_stores_nothing(twins):
         assert "task_postrun" in seen.names
 
 
+@since_celery_5_7("store a rejection")
 def test_reject_without_requeue_fails_the_task(twins):
     for seen in twins.compare(twins.send(tasks.rejects, False), "task-rejected"):
         assert (seen.state, seen.result["error"]) == ("FAILURE", "Reject")

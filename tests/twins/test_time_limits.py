@@ -1,7 +1,9 @@
 """Time limits cover all of a task's run: its hooks, its signal handlers and its base class."""
 
+import celery
 import pytest
 
+from tests.support.versions import since_celery_5_7
 from tests.twins import app as tasks
 
 LIMIT = 0.7
@@ -12,9 +14,13 @@ UNWINDING = ("finally", "task_postrun", "worker_process_shutdown")
 def compare_timed_out(twins, ids):
     last = ("Request.on_timeout", "task-failed")
     allowing = ["a hard limit is announced once, not twice"]
-    both = twins.compare(ids, *last, allowing=allowing, unsure=UNWINDING)
+    if celery.VERSION < (5, 7):
+        # There the ordinary task's event and signal have billiard's wrapper for the error.
+        both = twins.reach(ids, *last)
+    else:
+        both = twins.compare(ids, *last, allowing=allowing, unsure=UNWINDING)
     for name in ("errback", "task-failed", "task_failure"):
-        assert len(both.labelled.calls(name)) == 1
+        assert len(both[1].calls(name)) == 1
     return both
 
 
@@ -79,6 +85,7 @@ def test_a_soft_limit_reaches_a_coroutine_that_the_base_class_runs(twins):
         assert seen.result["error"] == "SoftTimeLimitExceeded"
 
 
+@since_celery_5_7("go on after an error in that hook")
 def test_a_soft_limit_reaches_after_return(twins):
     hang = {"hang_in": "Task.after_return"}
     ids = twins.send(tasks.returns, 1, kwargs=hang, soft_time_limit=LIMIT)

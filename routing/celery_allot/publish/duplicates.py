@@ -1,5 +1,6 @@
 """Tells the ledger what it needs to merge a `unique` call with another that has its key."""
 
+from collections import Counter
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -87,10 +88,13 @@ def note(duplicate: Duplicate) -> None:
 def join(native: upstream.Function, results: Any, *args: Any, **options: Any) -> Any:
     """Celery's quick join goes by id, and gives None for all but one of those that share one."""
     single = [each for each in results.results if not hasattr(each, "results")]
-    is_shared = len({each.id for each in single}) < len(single)
-    if (is_shared or any(map(upstream.has_changed_id, single))) and hasattr(results.app, "allot"):
-        return results.join(*args, **options)
-    return native(results, *args, **options)
+    counts = Counter(each.id for each in single)
+    shared = [each for each in single if counts[each.id] > 1 or upstream.is_polled(each)]
+    if not (shared and hasattr(results.app, "allot")):
+        return native(results, *args, **options)
+    for each in shared:
+        upstream.poll(each)
+    return results.join(*args, **options)
 
 
 def describe(

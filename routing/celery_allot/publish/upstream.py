@@ -257,10 +257,15 @@ def change_id(result: Any, task_id: str) -> None:
     """In place, since the sending task's trail has the same object."""
     result.backend.remove_pending_result(result)
     result.id, result._cache, result.on_ready = task_id, None, type(result.on_ready)()
-    result.__class__ = _polled(result.__class__)
+    poll(result)
 
 
-def has_changed_id(result: Any) -> bool:
+def poll(result: Any) -> None:
+    if not is_polled(result):
+        result.__class__ = _polled(result.__class__)
+
+
+def is_polled(result: Any) -> bool:
     return isinstance(result, _Polled)
 
 

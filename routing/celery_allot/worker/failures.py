@@ -52,11 +52,15 @@ def fail(request: Any, error: Exception) -> None:
     task.backend.mark_as_failure(
         request.id, error, info.traceback, request=called, store_result=request.store_errors
     )
-    request.send_event("task-failed", exception=repr(error), traceback=info.traceback)
     _call_on_failure(request, error, info)
+    _announce(request, error, info)
+
+
+def _announce(request: Any, error: Exception, info: Any) -> None:
+    request.send_event("task-failed", exception=repr(error), traceback=info.traceback)
     with _as_current(request):
         signals.task_failure.send(
-            sender=task,
+            sender=request.task,
             task_id=request.id,
             exception=error,
             args=request.args,
@@ -115,6 +119,8 @@ def time_out(request: Any, error: Exception, may_repeat: bool) -> bool:
     }
     with upstream.overriding(task, **hooks):
         request.on_timeout(False, *error.args)
+    if not upstream.ANNOUNCES_TIMEOUTS:
+        _announce(request, error, info)
     return False
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import billiard.common
 import billiard.einfo
 import billiard.process
-from celery import Task, platforms, signals
+from celery import VERSION, Task, platforms, signals
 from celery.app.trace import task_has_custom
 from celery.backends.redis import RedisBackend
 from celery.concurrency import prefork, thread
@@ -31,6 +31,8 @@ Function = Callable[..., Any]
 
 _UNREADABLE = (AttributeError, KeyError, RecursionError, TypeError, ValueError)
 
+ANNOUNCES_TIMEOUTS = VERSION >= (5, 7)
+"""Whether `Request.on_timeout` sends the event and the signal of a failure."""
 PACKAGES = ("amqp", "billiard", "celery", "kombu", "vine")
 CALLERS_OF_TASKS = (
     "celery.app.autoretry:*.run",
