@@ -185,7 +185,9 @@ def test_a_refused_step_fails_and_the_step_before_it_does_not(cluster):
 
     with pytest.raises(Unschedulable, match="3 db, but the cap is 2"):
         result.get(timeout=30)
-    assert result.parent.get(timeout=30) == 3
+    # It is being stored just now, and `get` can miss a result while it subscribes.
+    cluster.wait_until(result.parent.ready)
+    assert result.parent.get() == 3
 
 
 def test_beat_sends_limited_tasks(cluster, tmp_path):
