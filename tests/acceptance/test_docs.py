@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from itertools import pairwise
 from urllib.parse import unquote
 
@@ -98,6 +99,7 @@ def test_how_to_what_happened(tmp_path):
         assert len(cluster.runs()) == 4
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="Luigi does not install there")
 def test_how_to_pipelines(tmp_path):
     with follow(HOW_TO / "pipelines.md", tmp_path) as cluster:
         assert cluster.app.allot.usage(by="label")["warehouse"].calls == 1

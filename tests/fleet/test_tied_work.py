@@ -151,13 +151,16 @@ def test_a_real_worker_stays_for_a_step_that_waits_for_a_cap_and_then_leaves(tmp
 
 
 @pytest.mark.slow
-def test_it_outlasts_an_outage_of_redis_for_such_a_call():
+@pytest.mark.parametrize("has_other_work", [False, True])
+def test_it_outlasts_an_outage_of_redis_for_such_a_call(has_other_work):
     with LocalCluster(granary.APP, redis=RedisServer(persistence=True)) as cluster:
         cluster.app.allot.pause("db")
         result = cluster.app.grind.apply_async(on_host="a", resources={"db": 1})
         env = {"MILL": json.dumps({"allot_lease_seconds": 2})}
         worker = cluster.add_worker("a", args=["--idle-exit=1s"], env=env, wait=False)
         cluster.wait_until(lambda: "stays" in worker.log, timeout=60)
+        if has_other_work:
+            assert cluster.app.grind.apply_async(on_host="a").get(timeout=30)["host"] == "a"
 
         cluster.redis.kill()
         time.sleep(6)
