@@ -175,7 +175,7 @@ class Oracle:
 
     def _cap_left(self, label, binds):
         hold = self.books.usage.get(f"cap:{label}", {}).get("hold")
-        kept = hold["amount"] if binds(hold) else 0
+        kept = sum(each["amount"] for each in binds(hold))
         return self.cap(label) - self.used[None][label] - kept
 
     def could_run(self, line, running_since):
@@ -262,9 +262,10 @@ class Oracle:
             hold = lender.get("pool", {}).get("hold")
             passes = line["shape"]["within"].get("is_nested") and hold and "yields" in hold
             binds = services.binding(-1 if passes else line["order"])
-        elif hold and backfill.ends_in_time(self, account, line["shape"], hold):
-            return []
-        parts = hold.get("parts", [hold["needs"]]) if binds(hold) else []
+        holds = binds(hold)
+        if hold and not lender and backfill.ends_in_time(self, account, line["shape"], hold):
+            holds = [each for each in holds if each is not hold]
+        parts = [part for each in holds for part in each.get("parts", [each["needs"]])]
         return [part[label] for part in parts if label in part]
 
     def _has_room(self, account, label, amounts, kept):

@@ -69,10 +69,7 @@ def _check_room(rig, before, books, line):
         if "parent" not in unpack(x["shape"])
     }
     was = before.lines.get(line["id"], {})
-    # A host has one hold-back, the oldest, so the line could keep nothing on these.
-    holds = {name: host["hold"] for name, host in books.hosts.items() if "hold" in host}
-    taken -= {x for x in taken if holds.get(books.leases[x]["host"], line)["order"] < line["order"]}
-    if taken and "hold" in was and was["head"] == line["head"] and was.get("victims"):
+    if taken and was.get("victims") and was["head"] == line["head"]:
         is_kept = _could_run(rig, books, line, line["victims"])
         is_lost = not is_kept and _could_run(rig, books, line, {*line["victims"], *taken})
         assert not is_lost, "the room has gone to a preemptible task"

@@ -53,15 +53,23 @@ def prepaid(books, shape):
     return paid
 
 
+def with_followers(hold):
+    return [hold, *hold.get("followers", ())] if hold else []
+
+
 def binding(order, passed=()):
-    """Tells whether a hold-back binds a line of this order, which passes those of some lines."""
-    return lambda hold: hold and hold["order"] < order and hold["line"] not in passed
+    """Finds those of a hold-back and its followers that bind a line, which passes some lines."""
+    return lambda hold: [
+        each
+        for each in with_followers(hold)
+        if each["order"] < order and not (each is hold and hold["line"] in passed)
+    ]
 
 
 def is_short(books, shape, binds):
     for window, amount in (starts_of(shape["bundles"]) - prepaid(books, shape)).items():
         hold = books.usage.get(window, {}).get("hold")
-        kept = hold["amount"] if binds(hold) else 0
+        kept = sum(each["amount"] for each in binds(hold))
         if used(books, window) + kept + amount > limit(books, window)[0]:
             return True
     return False

@@ -143,6 +143,54 @@ def test_room_that_comes_in_parts_goes_to_no_later_request(rig):
     assert rig.running().keys() == {later, *victims}
 
 
+@pytest.mark.parametrize("older_preempts", [False, True])
+@pytest.mark.parametrize("rival", [SPARE, {}], ids=["preemptible", "later"])
+def test_room_is_kept_on_a_host_that_an_older_line_holds_back(rig, older_preempts, rival):
+    rig.join("a", cpu=4, memory=8)
+    first = rig.send({"memory": 4})
+    older = rig.send({"memory": 8})
+    overtaker = rig.send({"memory": 4}, preemptible=older_preempts)
+    rig.end(first)
+    assert rig.books().held_back() == {"a"}
+    _, *victims = spare(rig, *[{"cpu": 1}] * 4)
+    urgent = rig.send({"cpu": 3})
+    assert noticed(rig) - {overtaker} == set(victims)
+
+    move(rig, victims[0])
+    later = rig.send({"cpu": 1}, **rival)
+    assert rig.running().keys().isdisjoint([victims[0], later])
+    move(rig, *victims[1:])
+
+    assert urgent in rig.running() and older not in rig.running()
+
+
+def test_room_is_kept_under_a_cap_that_an_older_line_holds_back(rig):
+    rig.join("a", memory=8, totals=[("api", 4)])
+    slow, *victims = spare(rig, {"memory": 8}, *[{"api": 1}] * 4)
+    older, urgent = rig.send({"memory": 8, "api": 1}), rig.send({"api": 3})
+    assert noticed(rig) == {slow, *victims}
+
+    move(rig, *victims)
+
+    assert rig.running().keys() == {slow, urgent}
+    move(rig, slow)
+    assert rig.running().keys() == {older, urgent}
+
+
+def test_room_is_kept_while_only_the_victims_of_an_older_line_are_left(rig):
+    rig.join("a", cpu=4, memory=8)
+    big, *small = spare(rig, {"cpu": 2, "memory": 8}, {"cpu": 1}, {"cpu": 1})
+    older, urgent = rig.send({"memory": 8}), rig.send({"cpu": 4})
+    assert noticed(rig) == {big, *small}
+
+    move(rig, *small)
+    rig.wait(2)
+    assert rig.running().keys() == {big}
+
+    move(rig, big)
+    assert rig.running().keys() == {older, urgent}
+
+
 def test_a_backlog_preempts_for_all_its_calls_at_once(rig):
     rig.join("a", cpu=4), rig.join("b", cpu=4)
     running = spare(rig, *[{"cpu": 1}] * 8)

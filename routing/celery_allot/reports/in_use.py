@@ -75,6 +75,7 @@ def _quota_use(host: Host, label: str, is_live: bool) -> QuotaUse:
     set_on = label if label in host.quota else family(label)
     limit, used, busy = host.quota[set_on], host.used.get(label, 0), host.busy.get(label, {})
     kept = (each for worker in host.workers.values() for each in worker.kept.items())
+    holds = [host.hold, *host.hold.followers] if host.hold else []
     return QuotaUse(
         kept=to_number(sum(x for what, x in kept if what.partition(":")[0] == label), size),
         label=label,
@@ -83,7 +84,7 @@ def _quota_use(host: Host, label: str, is_live: bool) -> QuotaUse:
         used=to_number(used, size),
         free=to_number(max(limit - used, 0), size),
         live=is_live,
-        held_back=to_number(host.hold.needs.get(label, 0) if host.hold else 0, size),
+        held_back=to_number(sum(each.needs.get(label, 0) for each in holds), size),
         devices={each: to_number(busy.get(each, 0), False) for each in host.ids.get(set_on, ())},
     )
 
@@ -143,6 +144,7 @@ def _binds(cap: CapUse) -> bool:
 def cap_use(label: str, state: LabelState, used: int = 0) -> CapUse:
     cap, size, windows = state.cap, state.is_size, tuple(window_uses(label, state))
     is_one = not label.endswith(":*")
+    holds = [cap.hold, *cap.hold.followers] if cap and cap.hold else []
     return CapUse(
         label=label,
         size=size,
@@ -150,7 +152,7 @@ def cap_use(label: str, state: LabelState, used: int = 0) -> CapUse:
         used=to_number(used, size),
         free=to_number(max(cap.whole - used, 0), size) if cap and is_one else None,
         live=bool(cap and cap.set_on),
-        held_back=to_number(cap.hold.amount if cap and cap.hold else 0, size),
+        held_back=to_number(sum(each.amount for each in holds), size),
         rate=next((each.text for each in windows if each.kind == "rate"), None),
         windows=windows,
         waiting=None,

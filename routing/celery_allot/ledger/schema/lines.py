@@ -13,6 +13,9 @@ class HoldBack(Record, kw_only=True):
     limits: list[str] = []
     """By their ids, such as `cap:db`."""
     hosts: list[str] = []
+    follows_limits: list[str] = []
+    follows_hosts: list[str] = []
+    """Where it is a follower of an older line's: see lua/scheduler/holds.lua."""
     ready: str | None = None
     """A host that had room when the limits were held back."""
     lenders: list[str] = []
@@ -111,6 +114,7 @@ class LimitHold(Record, kw_only=True):
     amount: int
     yields: bool = False
     """See lua/scheduler/senders.lua."""
+    followers: "list[LimitHold]" = []
 
 
 class Usage(Record, kw_only=True):

@@ -170,6 +170,7 @@ class RoomHold(Record, kw_only=True):
     """When time limits make that much free on a host, if nothing has ended there since."""
     yields: bool = False
     """See lua/scheduler/senders.lua."""
+    followers: "list[RoomHold]" = []
 
 
 class Pool(Account, kw_only=True):

@@ -10,18 +10,20 @@
 local function everything() return true end
 local EVERY = setmetatable({}, { __index = everything })
 
-function placement.binding_hold(host, plan, order)
-  return usage.binds(host.hold, order, plan.is_exempt) and not backfill.admits(host, plan) and host.hold
+function placement.binding_holds(host, plan, order)
+  local found = usage.binding(host.hold, order, plan.is_exempt)
+  if found[1] and found[1] == host.hold and backfill.admits(host, plan) then table.remove(found, 1) end
+  return found
 end
 
 local function host_account(host, plan, order, mode)
-  local hold = host.hold and placement.binding_hold(host, plan, order)
-  if mode == 'now' and not hold and #plan.parts == 1 then return host end
+  local binding = host.hold and placement.binding_holds(host, plan, order) or NONE
+  if mode == 'now' and not binding[1] and #plan.parts == 1 then return host end
   if mode == 'ever' then return accounts.copy(host, everything) end
   local account = accounts.copy(host, mode == 'hold' and function(label)
     return (host.last[label] or 0) > order
   end)
-  if hold then accounts.set_aside(account, hold) end
+  for i = 1, #binding do accounts.set_aside(account, binding[i]) end
   return account
 end
 

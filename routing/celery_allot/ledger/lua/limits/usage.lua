@@ -35,11 +35,22 @@ function usage.binds(hold, order, is_exempt)
   return hold and hold.order < order and not (is_exempt and hold.yields)
 end
 
+-- Those of a hold-back and its `followers` that bind a line of this order, oldest first.
+function usage.binding(hold, order, is_exempt)
+  if not hold or hold.order >= order then return NONE end
+  local found = { usage.binds(hold, order, is_exempt) and hold or nil }
+  for _, follower in ipairs(hold.followers or NONE) do
+    if follower.order < order then found[#found + 1] = follower end
+  end
+  return found
+end
+
 -- What a line may take of a limit now.
 function usage.free(need, order, is_exempt, is_exact)
-  local hold = usage.hold(need.id)
-  return need.whole - need.kind.used(need.label, need.value, is_exact)
-    - (usage.binds(hold, order, is_exempt) and hold.amount or 0)
+  local free, binding = need.whole - need.kind.used(need.label, need.value, is_exact),
+    usage.binding(usage.hold(need.id), order, is_exempt)
+  for i = 1, #binding do free = free - binding[i].amount end
+  return free
 end
 
 -- Some of a limit has come free.

@@ -1,6 +1,7 @@
 -- A line that is short only of what later requests took holds back what its head needs. Each host and
 -- limit has one hold-back at most, the oldest. It binds only later lines, so the oldest request is never
--- held back, and hold-backs cannot deadlock.
+-- held back, and hold-backs cannot deadlock. A later line that preempts must keep its room too, or its victims would
+-- take that again. It becomes one of the hold-back's `followers`, which go when that does.
 --
 -- Hosts come first. A limit serves the whole fleet, so a line holds one back only while its hosts are
 -- ready, and only one that it has had to wait for. It keeps the hosts that it has had to wait for.
@@ -17,21 +18,33 @@ end
 
 holds.begin = begin
 
+local function cancel_followers(hold)
+  for _, follower in ipairs({ unpack(hold.followers or NONE) }) do holds.cancel(follower.line) end
+end
+
+local function follow(hold, follower)
+  hold.followers = hold.followers or {}
+  table.insert(hold.followers, follower)
+  table.sort(hold.followers, function(a, b) return a.order < b.order end)
+end
+
+local function unfollow(hold, id)
+  for i, follower in ipairs(hold.followers) do
+    if follower.line == id then
+      table.remove(hold.followers, i)
+      hold.followers = hold.followers[1] and hold.followers
+      return follower
+    end
+  end
+end
+
 local function release_limits(hold)
   for _, id in ipairs(hold.limits) do
+    cancel_followers(usage.hold(id))
     usage.set(id, 'hold', nil)
     usage.wake(limits.split(id))
   end
   hold.limits, hold.ready = {}, nil
-end
-
--- Later lines with victims there could not hold the host back until now.
-local function wake_preempting(host, order)
-  for uid in pairs(host.preemptible or NONE) do
-    local id = ((tasks.get(uid) or NONE).notice or NONE).line
-    local line = id and lines.get(id)
-    if line and line.order > order then wakes.line(line) end
-  end
 end
 
 function holds.drop(line)
@@ -39,16 +52,28 @@ function holds.drop(line)
   line.hold = nil
   lines.save(line)
   store.add('holding', line.id, -1)
+  for _, id in ipairs(hold.follows_limits or NONE) do
+    local held = usage.hold(id)
+    unfollow(held, line.id)
+    usage.set(id, 'hold', held)
+    local kind, label = limits.split(id)
+    wakes.limit(kind.name, label)
+  end
+  for _, name in ipairs(hold.follows_hosts or NONE) do
+    local host = hosts.as_stored(name)
+    wakes.freed(host, unfollow(host.hold, line.id).needs, true)
+    hosts.save(host)
+  end
   release_limits(hold)
   if hold.lenders then lending.release(line, hold) end
   if hold.lapses then timers.clear('hold', line.id) end
   for _, name in ipairs(hold.hosts) do
     local host = hosts.as_stored(name)
     local needs = host.hold.needs
+    cancel_followers(host.hold)
     host.hold = nil
     hosts.save(host)
     wakes.freed(host, needs, true)
-    wake_preempting(host, line.order)
   end
 end
 
@@ -184,27 +209,34 @@ function holds.take_hosts(line, plan, near)
   end
 end
 
--- For a line that preempts: all that the calls of its trial (victims.lua) are to get, where no older line holds.
+local function list_in(line, field, name)
+  local hold = begin(line)
+  hold[field] = hold[field] or {}
+  table.insert(hold[field], name)
+  table.sort(hold[field])
+end
+
+-- For a line that preempts: all that the calls of its trial (victims.lua) are to get.
 function holds.take_for_victims(line, trial)
   if line.hold then holds.drop(line) end
   for host, parts in pairs(trial.parts) do
-    if parts[1] and host.name ~= hosts.NOWHERE and usage.may_hold(host.hold, line.order) then
-      if host.hold then holds.cancel(host.hold.line) end
+    if parts[1] and host.name ~= hosts.NOWHERE then
       local amounts = {}
       for i, part in ipairs(parts) do amounts[i] = part.own end
-      host.hold = accounts.to_hold(amounts)
-      host.hold.line, host.hold.order = line.id, line.order
+      local own, is_oldest = accounts.to_hold(amounts), usage.may_hold(host.hold, line.order)
+      own.line, own.order = line.id, line.order
+      if is_oldest and host.hold then holds.cancel(host.hold.line) end
+      if is_oldest then host.hold = own else follow(host.hold, own) end
       hosts.save(host)
-      table.insert(begin(line).hosts, host.name)
+      list_in(line, is_oldest and 'hosts' or 'follows_hosts', host.name)
     end
   end
   for id, amount in pairs(trial.taken) do
-    local held = usage.hold(id)
-    if usage.may_hold(held, line.order) then
-      if held then holds.cancel(held.line) end
-      usage.set(id, 'hold', { line = line.id, order = line.order, amount = amount })
-      table.insert(begin(line).limits, id)
-    end
+    local own, held = { line = line.id, order = line.order, amount = amount }, usage.hold(id)
+    local is_oldest = usage.may_hold(held, line.order)
+    if is_oldest and held then holds.cancel(held.line) end
+    if not is_oldest then follow(held, own) end
+    usage.set(id, 'hold', is_oldest and own or held)
+    list_in(line, is_oldest and 'limits' or 'follows_limits', id)
   end
-  if line.hold then table.sort(line.hold.hosts) end
 end

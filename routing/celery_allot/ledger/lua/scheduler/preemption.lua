@@ -1,6 +1,7 @@
 -- A line that cannot start gives notice to preemptible leases, for as many of its calls as their end lets start.
 -- It then has `victims`, holds back all the room that it counts on, and waits by itself. It works that out anew
--- at each look, so a notice is withdrawn once it is in vain.
+-- at each look, so a notice is withdrawn once it is in vain. `victims` is empty while its own have gone, and it
+-- still waits for those of an older line.
 
 local CALLS, NEW_CALLS = 64, 8
 local TICK = SECOND / 2
@@ -52,12 +53,12 @@ local function place_calls(trial, line)
   end
 end
 
-local function set_victims(line, needed)
+local function set_victims(line, needed, is_waiting)
   for uid in pairs(line.victims or NONE) do
     local lease = not needed[uid] and tasks.get(uid)
     if lease and lease.notice then notices.withdraw(lease) end
   end
-  line.victims = next(needed) and {}
+  line.victims = (next(needed) or is_waiting) and {} or nil
   for uid, lease in pairs(needed) do
     line.victims[uid] = true
     notices.give(lease, 'preempted', line.id)
@@ -85,7 +86,8 @@ function preemption.review(line)
   if had_victims or now >= (line.searched or 0) + TICK then
     local trial = victims.trial(line, line.skipped or 0)
     local has_more = place_calls(trial, line)
-    set_victims(line, victims.needed(trial))
+    local needed = victims.needed(trial)
+    set_victims(line, needed, had_victims and trial.plans[1] and next(trial.stopped))
     if line.victims then
       line.searched = nil
       holds.take_for_victims(line, trial)

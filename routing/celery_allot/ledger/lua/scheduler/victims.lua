@@ -52,20 +52,22 @@ local function stop_victims_of(trial, line)
 end
 
 -- An older line's hold-back counts on the room of its own victims.
-local function heed(trial, hold)
-  if hold and not trial.heeded[hold.line] then
-    trial.heeded[hold.line] = true
-    stop_victims_of(trial, lines.get(hold.line))
+local function heed(trial, binding)
+  for _, hold in ipairs(binding) do
+    if not trial.heeded[hold.line] then
+      trial.heeded[hold.line] = true
+      stop_victims_of(trial, lines.get(hold.line))
+    end
   end
-  return hold
+  return binding
 end
 
 -- Returns a scratch target with all that is placed on the host, if that and `more` fit there.
 local function fill(trial, host, plan, more)
   trial.checks = trial.checks + 1
-  local hold = heed(trial, placement.binding_hold(host, plan, trial.line.order))
+  local binding = heed(trial, placement.binding_holds(host, plan, trial.line.order))
   local target = { host = host, mode = 'now', account = accounts.copy(account_of(trial, host)) }
-  if hold then accounts.set_aside(target.account, hold) end
+  for _, hold in ipairs(binding) do accounts.set_aside(target.account, hold) end
   for _, parts in ipairs({ trial.parts[host] or NONE, more or NONE }) do
     for _, part in ipairs(parts) do
       if not placement.fits(part, target) then return nil end
@@ -77,8 +79,7 @@ end
 
 -- What would be missing of a limit, with `more` on top of the calls that are placed.
 local function lack(trial, need, plan, more)
-  local hold = usage.hold(need.id)
-  if hold and hold.order < trial.line.order then heed(trial, hold) end
+  heed(trial, usage.binding(usage.hold(need.id), trial.line.order))
   local missing = (trial.taken[need.id] or 0) + more - usage.free(need, trial.line.order, plan.is_exempt)
   for lease in pairs(need.kind.book and trial.stopped or NONE) do
     if lease.needs[need.label] then missing = missing - need.kind.takes(lease.needs[need.label]) end

@@ -81,7 +81,7 @@ end
 -- Only a line that has a key itself lets another go on in the room that it holds back.
 local function may_pass(hold, line)
   local holder = hold and hold.order < line.order and lines.get(hold.line)
-  return not holder or key_of(holder) and not holder.victims
+  return not holder or key_of(holder) and not (holder.victims or hold.followers)
 end
 
 local function may_go_on(line, plan, host, since)

@@ -39,9 +39,11 @@ function wakes.line(line)
   add('line', line.id, nil, nil, line.order)
 end
 
--- The line of a hold-back, if there is one.
+-- The line of a hold-back, if there is one, and those of its followers.
 function wakes.holder(hold)
-  if hold then add('line', hold.line, nil, nil, hold.order) end
+  if not hold then return end
+  add('line', hold.line, nil, nil, hold.order)
+  for _, follower in ipairs(hold.followers or NONE) do wakes.holder(follower) end
 end
 
 -- The same, for a line that may no longer fit where it holds back.

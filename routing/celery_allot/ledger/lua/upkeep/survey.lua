@@ -180,7 +180,7 @@ function survey.ask(plan, names)
   for _, host in ipairs(some) do
     if reached[host] >= level then
       closest[#closest + 1] = host
-      reply.line = reply.line or (placement.binding_hold(host, plan, plan.order) or NONE).line
+      reply.line = reply.line or (placement.binding_holds(host, plan, plan.order)[1] or NONE).line
     end
   end
   for _, lender in ipairs(plan.lenders or NONE) do
