@@ -656,7 +656,10 @@ class LedgerMachine(RuleBasedStateMachine):
         if first := pick(handed or firsts.values(), number):
             before, reply = self.books, self.rig.submit(replace(first, handover=handover))
             is_own = handover is not None and handover == first.handover
-            assert reply.repeated != is_own and not reply.refused
+            # A push has no answer, and a hand-over is never pushed.
+            is_pushed = handover is None and first.uid in self.rig.books().pushed()
+            assert (is_pushed or reply.repeated != is_own) and not reply.refused
+            self._take_inbox()
             assert not self.books.differs_from(before)
 
     @rule(number=picks, signal=one_of([None, 15]), copies=st.booleans())
