@@ -360,22 +360,21 @@ class Books:
     def _each_hold_back_has_its_line(self):
         holds = {id: line["hold"] for id, line in self.lines.items() if "hold" in line}
         assert holds.keys() == self.keys.get("holding", {}).keys()
-        places = "hosts", "limits", "lenders", "follows_hosts", "follows_limits"
-        assert all(any(map(x.get, places)) for x in holds.values())
+        assert all(x["hosts"] or x["limits"] or "lenders" in x for x in holds.values())
         for field, records in (("hosts", self.hosts), ("limits", self.usage)):
-            found = {name: record["hold"] for name, record in records.items() if "hold" in record}
-            wanted = {name: id for id, hold in holds.items() for name in hold.get(field, ())}
-            assert {name: hold["line"] for name, hold in found.items()} == wanted
-            assert all(x["order"] == self.lines[x["line"]]["order"] for x in found.values())
-            following = [(name, y) for name, x in found.items() for y in x.get("followers", ())]
-            assert sorted((name, x["line"]) for name, x in following) == sorted(
-                (name, id) for id, x in holds.items() for name in x.get(f"follows_{field}", ())
+            found = {
+                name: [x["hold"], *x["hold"].get("followers", ())]
+                for name, x in records.items()
+                if "hold" in x
+            }
+            wanted = [(name, id) for id, hold in holds.items() for name in hold.get(field, ())]
+            assert sorted((name, x["line"]) for name in found for x in found[name]) == sorted(
+                wanted
             )
-            for name, follower in following:
-                line = self.lines[follower["line"]]
-                assert (
-                    "victims" in line and found[name]["order"] < follower["order"] == line["order"]
-                )
+            for row in found.values():
+                lines = [self.lines[x["line"]] for x in row]
+                assert [x["order"] for x in row] == sorted(x["order"] for x in lines)
+                assert all("victims" in x for x in lines[1:]), "a follower does not preempt"
 
     def _what_senders_hold_is_summed(self):
         held = Counter()

@@ -162,14 +162,16 @@ class Oracle:
                     held[None, label] += lease["needs"][label]
                     held[lease["host"], label] += lease["needs"][label]
         wanted = [
-            (x["hold"]["line"], None, id[4:], self.cap(id[4:]) - x["hold"]["amount"])
+            (hold["line"], None, id[4:], self.cap(id[4:]) - hold["amount"])
             for id, x in self.books.usage.items()
-            if "hold" in x and id.startswith("cap:")
+            for hold in services.with_followers(x.get("hold"))
+            if id.startswith("cap:")
         ]
         wanted += [
-            (x["hold"]["line"], host, label, self.quota(host, label)[0] - amount)
+            (hold["line"], host, label, self.quota(host, label)[0] - amount)
             for host, x in self.books.hosts.items()
-            for label, amount in dict(x.get("hold", {}).get("needs", ())).items()
+            for hold in services.with_followers(x.get("hold"))
+            for label, amount in dict(hold.get("needs", ())).items()
         ]
         return {line for line, at, label, spare in wanted if held[at, label] > max(spare, 0)}
 

@@ -60,9 +60,7 @@ def with_followers(hold):
 def binding(order, passed=()):
     """Finds those of a hold-back and its followers that bind a line, which passes some lines."""
     return lambda hold: [
-        each
-        for each in with_followers(hold)
-        if each["order"] < order and not (each is hold and hold["line"] in passed)
+        x for x in with_followers(hold) if x["order"] < order and x["line"] not in passed
     ]
 
 

@@ -2,7 +2,10 @@
 
 import pytest
 
+from celery_allot.ledger.reader import Reader
 from celery_allot.ledger.schema.tasks import Report
+from celery_allot.model.settings import Settings
+from celery_allot.reports.read_why import read_why
 
 SPARE = {"preemptible": True}
 
@@ -21,6 +24,21 @@ def noticed(rig):
 def move(rig, *uids):
     for uid in uids:
         rig.end(uid, "moved")
+
+
+def why(rig, uid):
+    reader = Reader(rig.client)
+    reader.now = rig.client.now
+    return read_why(reader, Settings.load(lambda _: None, {}), uid)
+
+
+def hold_back_memory(rig, **overtaker):
+    """Returns a request for all 8 of it, and the later one that is in its way."""
+    first, older = rig.send({"memory": 4}), rig.send({"memory": 8})
+    later = rig.send({"memory": 4}, **overtaker)
+    rig.end(first)
+    assert rig.books().held_back() == {"a"}
+    return older, later
 
 
 def test_a_preemptible_call_waits_behind_every_other_whatever_its_priority(rig):
@@ -147,11 +165,7 @@ def test_room_that_comes_in_parts_goes_to_no_later_request(rig):
 @pytest.mark.parametrize("rival", [SPARE, {}], ids=["preemptible", "later"])
 def test_room_is_kept_on_a_host_that_an_older_line_holds_back(rig, older_preempts, rival):
     rig.join("a", cpu=4, memory=8)
-    first = rig.send({"memory": 4})
-    older = rig.send({"memory": 8})
-    overtaker = rig.send({"memory": 4}, preemptible=older_preempts)
-    rig.end(first)
-    assert rig.books().held_back() == {"a"}
+    older, overtaker = hold_back_memory(rig, preemptible=older_preempts)
     _, *victims = spare(rig, *[{"cpu": 1}] * 4)
     urgent = rig.send({"cpu": 3})
     assert noticed(rig) - {overtaker} == set(victims)
@@ -159,6 +173,7 @@ def test_room_is_kept_on_a_host_that_an_older_line_holds_back(rig, older_preempt
     move(rig, victims[0])
     later = rig.send({"cpu": 1}, **rival)
     assert rig.running().keys().isdisjoint([victims[0], later])
+    assert urgent in str(why(rig, later).reasons) and older not in str(why(rig, later).reasons)
     move(rig, *victims[1:])
 
     assert urgent in rig.running() and older not in rig.running()
@@ -177,6 +192,37 @@ def test_room_is_kept_under_a_cap_that_an_older_line_holds_back(rig):
     assert rig.running().keys() == {older, urgent}
 
 
+def test_many_lines_that_preempt_under_one_cap_each_keep_their_host(rig):
+    hosts = [f"h{number}" for number in range(20)]
+    for host in hosts:
+        rig.join(host, cpu=2, totals=[("api", 1000)])
+    victims = [spare(rig, {"cpu": 1}, {"cpu": 1}, on_host=host) for host in hosts]
+    urgent = {rig.send({"cpu": 2, "api": 1}, on_host=host) for host in hosts}
+    for host in hosts:
+        rig.send({"cpu": 1}, on_host=host)
+
+    move(rig, *(first for first, _ in victims))
+    for _ in range(2):
+        rig.wait(0.6)
+    move(rig, *(second for _, second in victims))
+
+    assert rig.running().keys() == urgent
+
+
+def test_a_fraction_with_a_key_leaves_the_gpu_that_is_kept_behind_an_older_line(rig):
+    rig.join("a", gpu=["0", "1"], cpu=2, memory=8)
+    hold_back_memory(rig)
+    rig.send({"gpu": 0.5}, affinity="y")
+    rig.end(rig.send({"gpu": 1}, affinity="x"))
+    (victim,) = spare(rig, {"cpu": 2})
+    urgent = rig.send({"gpu": 1, "cpu": 2})
+    rig.send({"gpu": 0.5}, affinity="x")
+
+    move(rig, victim)
+
+    assert urgent in rig.running()
+
+
 def test_room_is_kept_while_only_the_victims_of_an_older_line_are_left(rig):
     rig.join("a", cpu=4, memory=8)
     big, *small = spare(rig, {"cpu": 2, "memory": 8}, {"cpu": 1}, {"cpu": 1})
@@ -186,6 +232,7 @@ def test_room_is_kept_while_only_the_victims_of_an_older_line_are_left(rig):
     move(rig, *small)
     rig.wait(2)
     assert rig.running().keys() == {big}
+    assert f"job[{big}] on a is being moved" in str(why(rig, urgent).reasons)
 
     move(rig, big)
     assert rig.running().keys() == {older, urgent}

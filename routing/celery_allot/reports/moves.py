@@ -34,7 +34,8 @@ def of_line(reader: Reader, line: Line | None) -> Obstacle | None:
         ends = (ready_at(head) if head else reader.now) + (bundle.batch_wait or 0)
         left = phrases.duration(max(ends - reader.now, 0) / SECOND)
         return replace(obstacle("batch", size=bundle.batch, left=left), ends=ends)
-    victims = [x for x in reader.tasks(line.victims).values() if x.notice] if line else []
+    leases = reader.tasks(line.victims or line.awaits).values() if line else ()
+    victims = [x for x in leases if x.notice]
     if not victims:
         return None
     names = phrases.listing([f"{x.name}[{x.id}] on {x.host}" for x in victims])

@@ -184,7 +184,7 @@ def _notes(
         yield f"It is rank {task.rank} of a gang of {len(gang.members)}, {what}."
     if (within := asker.request.within) and (lender := reader.task(within.uid)):
         yield f"It runs within {'the lease of' if within.token else 'the reservation'} {lender.id}."
-    if line and line.hold and line.head == asker.uid and not line.victims:
+    if line and line.hold and line.head == asker.uid and not (line.victims or line.awaits):
         held = (each.partition(":") for each in line.hold.limits)
         where = [KINDS[kind].title.replace("The", "the").format(x) for kind, _, x in held]
         where += line.hold.hosts

@@ -13,9 +13,6 @@ class HoldBack(Record, kw_only=True):
     limits: list[str] = []
     """By their ids, such as `cap:db`."""
     hosts: list[str] = []
-    follows_limits: list[str] = []
-    follows_hosts: list[str] = []
-    """Where it is a follower of an older line's: see lua/scheduler/holds.lua."""
     ready: str | None = None
     """A host that had room when the limits were held back."""
     lenders: list[str] = []
@@ -85,6 +82,8 @@ class Line(Record, kw_only=True):
     indexes: list[str] = []
     hold: HoldBack | None = None
     victims: dict[str, bool] = {}
+    awaits: list[str] = []
+    """The victims of older lines, once it has none of its own."""
     """The leases that it preempts."""
     searched: int | None = None
     skipped: int | None = None

@@ -71,8 +71,9 @@ function affinity.choose_gpus(task, host, amount, laid)
   local account = { quota = host.quota, ids = { gpu = own }, used = host.used, busy = host.busy }
   if accounts.free(account, 'gpu') < amount then account.ids.gpu = all end
   -- A gang's layout and a hold-back both count on fractions being packed as usual.
-  local must_pack = amount < UNIT and (task.gang or host.hold and host.hold.needs.gpu)
-  local chosen = laid or accounts.choose(must_pack and host or account, 'gpu', amount)
+  local must_pack = task.gang
+  for _, hold in ipairs(usage.with_followers(host.hold)) do must_pack = must_pack or hold.needs.gpu end
+  local chosen = laid or accounts.choose(amount < UNIT and must_pack and host or account, 'gpu', amount)
   local displaced = amount >= UNIT and last[chosen[1]]
   if displaced and displaced.key ~= task.affinity then lose_process(displaced.key) end
   host.gpu_keys = {}

@@ -35,14 +35,26 @@ function usage.binds(hold, order, is_exempt)
   return hold and hold.order < order and not (is_exempt and hold.yields)
 end
 
--- Those of a hold-back and its `followers` that bind a line of this order, oldest first.
+-- A hold-back, if there is one, and its `followers`: oldest first.
+function usage.with_followers(hold)
+  return hold and { hold, unpack(hold.followers or NONE) } or NONE
+end
+
+-- Those of them that bind a line of this order.
 function usage.binding(hold, order, is_exempt)
-  if not hold or hold.order >= order then return NONE end
-  local found = { usage.binds(hold, order, is_exempt) and hold or nil }
-  for _, follower in ipairs(hold.followers or NONE) do
-    if follower.order < order then found[#found + 1] = follower end
+  if not hold then return NONE end
+  local found = {}
+  for _, each in ipairs(usage.with_followers(hold)) do
+    if usage.binds(each, order, is_exempt) then found[#found + 1] = each end
   end
   return found
+end
+
+-- That of them which is this line's.
+function usage.own_hold(hold, id)
+  for _, each in ipairs(usage.with_followers(hold)) do
+    if each.line == id then return each end
+  end
 end
 
 -- What a line may take of a limit now.

@@ -1,7 +1,7 @@
 -- A line that is short only of what later requests took holds back what its head needs. Each host and
 -- limit has one hold-back at most, the oldest. It binds only later lines, so the oldest request is never
--- held back, and hold-backs cannot deadlock. A later line that preempts must keep its room too, or its victims would
--- take that again. It becomes one of the hold-back's `followers`, which go when that does.
+-- held back, and hold-backs cannot deadlock. Later lines that preempt must keep their room too, or their victims
+-- would take it again. Theirs are the oldest one's `followers`.
 --
 -- Hosts come first. A limit serves the whole fleet, so a line holds one back only while its hosts are
 -- ready, and only one that it has had to wait for. It keeps the hosts that it has had to wait for.
@@ -18,31 +18,40 @@ end
 
 holds.begin = begin
 
-local function cancel_followers(hold)
-  for _, follower in ipairs({ unpack(hold.followers or NONE) }) do holds.cancel(follower.line) end
-end
-
-local function follow(hold, follower)
-  hold.followers = hold.followers or {}
-  table.insert(hold.followers, follower)
-  table.sort(hold.followers, function(a, b) return a.order < b.order end)
-end
-
-local function unfollow(hold, id)
-  for i, follower in ipairs(hold.followers) do
-    if follower.line == id then
-      table.remove(hold.followers, i)
-      hold.followers = hold.followers[1] and hold.followers
-      return follower
-    end
+-- Returns the oldest hold-back, once that of the line `id` has gone and `own`, if given, has come.
+local function exchanged(oldest, id, own)
+  local all = { own }
+  for _, each in ipairs(usage.with_followers(oldest)) do
+    if each.line ~= id then all[#all + 1], each.followers = each, nil end
   end
+  table.sort(all, function(a, b) return a.order < b.order or a.order == b.order and a.line < b.line end)
+  if all[2] then all[1].followers = { unpack(all, 2) } end
+  return all[1]
+end
+
+local function displace(held, line)
+  if held and held.order >= line.order and not (lines.get(held.line) or NONE).victims then holds.cancel(held.line) end
+end
+
+local function hold_host(line, host, own)
+  own.line, own.order = line.id, line.order
+  displace(host.hold, line)
+  host.hold = exchanged(host.hold, line.id, own)
+  hosts.save(host)
+  table.insert(begin(line).hosts, host.name)
+end
+
+local function hold_limit(line, id, amount)
+  displace(usage.hold(id), line)
+  usage.set(id, 'hold', exchanged(usage.hold(id), line.id, { line = line.id, order = line.order, amount = amount }))
+  table.insert(begin(line).limits, id)
 end
 
 local function release_limits(hold)
   for _, id in ipairs(hold.limits) do
-    cancel_followers(usage.hold(id))
-    usage.set(id, 'hold', nil)
-    usage.wake(limits.split(id))
+    usage.set(id, 'hold', exchanged(usage.hold(id), hold.line))
+    local kind, label = limits.split(id)
+    wakes.limit(kind.name, label)
   end
   hold.limits, hold.ready = {}, nil
 end
@@ -52,26 +61,13 @@ function holds.drop(line)
   line.hold = nil
   lines.save(line)
   store.add('holding', line.id, -1)
-  for _, id in ipairs(hold.follows_limits or NONE) do
-    local held = usage.hold(id)
-    unfollow(held, line.id)
-    usage.set(id, 'hold', held)
-    local kind, label = limits.split(id)
-    wakes.limit(kind.name, label)
-  end
-  for _, name in ipairs(hold.follows_hosts or NONE) do
-    local host = hosts.as_stored(name)
-    wakes.freed(host, unfollow(host.hold, line.id).needs, true)
-    hosts.save(host)
-  end
   release_limits(hold)
   if hold.lenders then lending.release(line, hold) end
   if hold.lapses then timers.clear('hold', line.id) end
   for _, name in ipairs(hold.hosts) do
     local host = hosts.as_stored(name)
-    local needs = host.hold.needs
-    cancel_followers(host.hold)
-    host.hold = nil
+    local needs = usage.own_hold(host.hold, line.id).needs
+    host.hold = exchanged(host.hold, line.id)
     hosts.save(host)
     wakes.freed(host, needs, true)
   end
@@ -115,11 +111,7 @@ function holds.take_limits(line, plan, targets)
   if shares.give_way(line, plan, targets[1].host) then return end
   for _, need in ipairs(plan.needs) do
     local held = usage.hold(need.id)
-    if not (held and held.line == line.id) and is_short(line, plan, need) then
-      if held then holds.cancel(held.line) end
-      usage.set(need.id, 'hold', { line = line.id, order = line.order, amount = need.amount })
-      table.insert(begin(line).limits, need.id)
-    end
+    if not usage.own_hold(held, line.id) and is_short(line, plan, need) then hold_limit(line, need.id, need.amount) end
   end
   if not line.hold then return end
   line.hold.ready = targets[1].host.name
@@ -201,19 +193,7 @@ function holds.take_hosts(line, plan, near)
   local hold = begin(line)
   hold.moves, hold.lapses, hold.kept, hold.fresh = moves, lapses, kept, kept and fresh
   if lapses then timers.set('hold', line.id, lapses) end
-  for i, host in ipairs(chosen) do
-    if host.hold then holds.cancel(host.hold.line) end
-    host.hold, hold.hosts[i] = wanted[host], host.name
-    host.hold.line, host.hold.order = line.id, line.order
-    hosts.save(host)
-  end
-end
-
-local function list_in(line, field, name)
-  local hold = begin(line)
-  hold[field] = hold[field] or {}
-  table.insert(hold[field], name)
-  table.sort(hold[field])
+  for _, host in ipairs(chosen) do hold_host(line, host, wanted[host]) end
 end
 
 -- For a line that preempts: all that the calls of its trial (victims.lua) are to get.
@@ -223,20 +203,9 @@ function holds.take_for_victims(line, trial)
     if parts[1] and host.name ~= hosts.NOWHERE then
       local amounts = {}
       for i, part in ipairs(parts) do amounts[i] = part.own end
-      local own, is_oldest = accounts.to_hold(amounts), usage.may_hold(host.hold, line.order)
-      own.line, own.order = line.id, line.order
-      if is_oldest and host.hold then holds.cancel(host.hold.line) end
-      if is_oldest then host.hold = own else follow(host.hold, own) end
-      hosts.save(host)
-      list_in(line, is_oldest and 'hosts' or 'follows_hosts', host.name)
+      hold_host(line, host, accounts.to_hold(amounts))
     end
   end
-  for id, amount in pairs(trial.taken) do
-    local own, held = { line = line.id, order = line.order, amount = amount }, usage.hold(id)
-    local is_oldest = usage.may_hold(held, line.order)
-    if is_oldest and held then holds.cancel(held.line) end
-    if not is_oldest then follow(held, own) end
-    usage.set(id, 'hold', is_oldest and own or held)
-    list_in(line, is_oldest and 'limits' or 'follows_limits', id)
-  end
+  for id, amount in pairs(trial.taken) do hold_limit(line, id, amount) end
+  if line.hold then table.sort(line.hold.hosts) end
 end

@@ -1,7 +1,7 @@
 -- A line that cannot start gives notice to preemptible leases, for as many of its calls as their end lets start.
 -- It then has `victims`, holds back all the room that it counts on, and waits by itself. It works that out anew
--- at each look, so a notice is withdrawn once it is in vain. `victims` is empty while its own have gone, and it
--- still waits for those of an older line.
+-- at each look, so a notice is withdrawn once it is in vain. Once its own have gone, it keeps its room for as
+-- long as it `awaits` those of an older line.
 
 local CALLS, NEW_CALLS = 64, 8
 local TICK = SECOND / 2
@@ -53,12 +53,19 @@ local function place_calls(trial, line)
   end
 end
 
-local function set_victims(line, needed, is_waiting)
+local function awaited_in(trial)
+  local uids = {}
+  for lease in pairs(trial.plans[1] and trial.stopped or NONE) do uids[#uids + 1] = lease.uid end
+  table.sort(uids)
+  return uids[1] and uids
+end
+
+local function set_victims(line, needed, awaits)
   for uid in pairs(line.victims or NONE) do
     local lease = not needed[uid] and tasks.get(uid)
     if lease and lease.notice then notices.withdraw(lease) end
   end
-  line.victims = (next(needed) or is_waiting) and {} or nil
+  line.victims, line.awaits = (next(needed) or awaits) and {} or nil, awaits or nil
   for uid, lease in pairs(needed) do
     line.victims[uid] = true
     notices.give(lease, 'preempted', line.id)
@@ -87,7 +94,7 @@ function preemption.review(line)
     local trial = victims.trial(line, line.skipped or 0)
     local has_more = place_calls(trial, line)
     local needed = victims.needed(trial)
-    set_victims(line, needed, had_victims and trial.plans[1] and next(trial.stopped))
+    set_victims(line, needed, had_victims and not next(needed) and awaited_in(trial))
     if line.victims then
       line.searched = nil
       holds.take_for_victims(line, trial)

@@ -77,9 +77,9 @@ function senders.note_block(block, owner)
 end
 
 -- For a host or a pool. `held_of` gives what senders have of a label there.
-local function is_in_the_way(account, held_of)
-  for label, amount in pairs(account.hold.needs) do
-    local held, may_not_add_up = held_of(label), account.hold.parts and accounts.ids(account, label)
+local function is_in_the_way(account, hold, held_of)
+  for label, amount in pairs(hold.needs) do
+    local held, may_not_add_up = held_of(label), hold.parts and accounts.ids(account, label)
     if held > 0 and (may_not_add_up or accounts.quota(account, label) - held < amount) then return true end
   end
 end
@@ -92,18 +92,20 @@ local function blocks_pool(lender)
       held[label] = (held[label] or 0) + taken(child, label)
     end
   end
-  return is_in_the_way(lender.pool, function(label) return held[label] or 0 end)
+  return is_in_the_way(lender.pool, lender.pool.hold, function(label) return held[label] or 0 end)
 end
 
 local function is_blocked(hold)
   for _, id in ipairs(hold.limits) do
     local held, kind, label = store.number('senders', id), limits.split(id)
     local value = (labels.spec(label) or NONE)[kind.setting]
-    if held > 0 and value and kind.whole(value) - held < usage.hold(id).amount then return true end
+    local amount = usage.own_hold(usage.hold(id), hold.line).amount
+    if held > 0 and value and kind.whole(value) - held < amount then return true end
   end
   for _, name in ipairs(hold.hosts) do
     local function held_of(label) return store.number('senders', on_host(name, label)) end
-    if is_in_the_way(hosts.as_stored(name), held_of) then return true end
+    local host = hosts.as_stored(name)
+    if is_in_the_way(host, usage.own_hold(host.hold, hold.line), held_of) then return true end
   end
   for _, lender in ipairs(lending.held_back(hold)) do
     if blocks_pool(lender) then return true end
@@ -114,16 +116,19 @@ end
 function senders.review(line)
   local yields = is_blocked(line.hold)
   for _, id in ipairs(line.hold.limits) do
-    if usage.hold(id).yields ~= yields then
-      usage.set(id, 'hold', records.with(usage.hold(id), 'yields', yields))
+    local own = usage.own_hold(usage.hold(id), line.id)
+    if own.yields ~= yields then
+      own.yields = yields
+      usage.save(id, usage.get(id))
       local kind, label = limits.split(id)
       if yields then wakes.limit(kind.name, label) end
     end
   end
   for _, name in ipairs(line.hold.hosts) do
     local host = hosts.as_stored(name)
-    if host.hold.yields ~= yields then
-      host.hold.yields = yields
+    local own = usage.own_hold(host.hold, line.id)
+    if own.yields ~= yields then
+      own.yields = yields
       hosts.save(host)
       if yields then wakes.host(host) end
     end

@@ -39,16 +39,16 @@ function wakes.line(line)
   add('line', line.id, nil, nil, line.order)
 end
 
--- The line of a hold-back, if there is one, and those of its followers.
+-- The line of a hold-back, if there is one.
 function wakes.holder(hold)
-  if not hold then return end
-  add('line', hold.line, nil, nil, hold.order)
-  for _, follower in ipairs(hold.followers or NONE) do wakes.holder(follower) end
+  if hold then add('line', hold.line, nil, nil, hold.order) end
 end
 
--- The same, for a line that may no longer fit where it holds back.
+-- The same, with those of its followers, for lines that may no longer fit where they hold back.
 function wakes.unhold(hold)
-  if hold then add('unhold', hold.line, nil, nil, -1) end
+  if not hold then return end
+  add('unhold', hold.line, nil, nil, -1)
+  for _, follower in ipairs(hold.followers or NONE) do wakes.unhold(follower) end
 end
 
 -- The lines that wait for one kind of limit on a label. Those that are exempt from hold-backs wait apart,

@@ -59,6 +59,16 @@ function survey.ceiling(host)
   return usual
 end
 
+-- The latest line that holds back a label of the plan there; or else the oldest, which holds back a slot.
+local function holder_in_the_way(host, plan)
+  local found
+  for _, hold in ipairs(placement.binding_holds(host, plan, plan.order)) do
+    found = found or hold.line
+    for label in pairs(hold.needs) do found = label ~= SLOTS and plan.totals[label] and hold.line or found end
+  end
+  return found
+end
+
 local function account_of(host, plan, checks)
   if checks.hold_back then return placement.target(host, plan, plan.order, 'now').account end
   if checks.hosts_full then return accounts.copy(host) end
@@ -180,7 +190,7 @@ function survey.ask(plan, names)
   for _, host in ipairs(some) do
     if reached[host] >= level then
       closest[#closest + 1] = host
-      reply.line = reply.line or (placement.binding_holds(host, plan, plan.order)[1] or NONE).line
+      reply.line = reply.line or holder_in_the_way(host, plan)
     end
   end
   for _, lender in ipairs(plan.lenders or NONE) do
