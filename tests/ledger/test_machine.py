@@ -61,6 +61,19 @@ def test_no_order_of_calls_breaks_a_rule(ledger_server, edits):
     explore(ledger_server, edits, RUNS, SEED)
 
 
+def follow(server, edits, stream, start):
+    random, machine = Random(start), LedgerMachine(server, edits)
+    try:
+        for host in HOSTS[: random.choice([1, 1, 2, 3])]:
+            sizes = {"slots": random.choice([1, 2, 4, 8]), "cpu": random.choice([2, 4])}
+            machine.join({"host": host, "memory": 8, "big": 2, "gpu": ["0"]} | sizes)
+        for _ in range(2):
+            getattr(machine, stream)(random.random())
+    finally:
+        machine.teardown()
+    return machine.referee.seen
+
+
 @pytest.mark.timeout(0 if "LEDGER_RUNS" in os.environ else 120)
 @BOTH_WAYS
 @pytest.mark.parametrize(
@@ -70,17 +83,12 @@ def test_no_order_of_calls_breaks_a_rule(ledger_server, edits):
 def test_a_stream_of_one_kind_breaks_no_rule(ledger_server, edits, stream, sight):
     seen = set()
     for run in range(RUNS):
-        random, machine = Random(SEED * RUNS + run), LedgerMachine(ledger_server, edits)
-        try:
-            for host in HOSTS[: random.choice([1, 1, 2, 3])]:
-                sizes = {"slots": random.choice([1, 2, 4, 8]), "cpu": random.choice([2, 4])}
-                machine.join({"host": host, "memory": 8, "big": 2, "gpu": ["0"]} | sizes)
-            for _ in range(2):
-                getattr(machine, stream)(random.random())
-        finally:
-            machine.teardown()
-        seen |= machine.referee.seen
+        seen |= follow(ledger_server, edits, stream, SEED * RUNS + run)
     assert sight in seen
+
+
+def test_the_scheduler_gets_on_where_its_first_looks_use_up_a_call(ledger_server):
+    assert "behind" in follow(ledger_server, SMALL_STEPS, "preempt", 257)
 
 
 @pytest.mark.timeout(0 if "LEDGER_RUNS" in os.environ else 120)

@@ -49,6 +49,7 @@ function peek.wait_set(wake)
   return id, order
 end
 
+-- Returns true if it has only learnt what would fit, which is not kept for another call.
 function step.wait_set(wake, line)
   if line.wait_set ~= wake.name then return end
   local host = wake.host and hosts.get(wake.host)
@@ -58,6 +59,7 @@ function step.wait_set(wake, line)
     wake.done = host and host.open and wait_sets.takes_slots(wake.name) and hosts.is_full(host)
   elseif result then
     wake.free = result
+    return true
   else
     wake.done = true
   end
@@ -160,9 +162,10 @@ end
 
 -- Returns whether work is left for another call.
 function scheduler.run()
-  local open, steps = {}, 0
+  -- A call that gains nothing would be repeated for ever, so it may take some more steps.
+  local open, steps, grace = {}, 0, 2 * OPEN
   idle.close()
-  while not meta.recovery and steps + search.effort() < STEPS do
+  while not meta.recovery and (steps + search.effort() < STEPS or grace > 0) do
     steps = steps + admit(open)
     local at = 1
     for i = 2, #open do
@@ -172,11 +175,11 @@ function scheduler.run()
     if not wake then break end
     if wake.kind == 'line' or wake.kind == 'wait_set' then
       local line = lines.get(wake.next)
-      if line and line.order == wake.order then step[wake.kind](wake, line) end
-      steps = steps + 1
+      local has_only_looked = line and line.order == wake.order and step[wake.kind](wake, line)
+      steps, grace = steps + 1, has_only_looked and grace - 1 or 0
     else
       step[wake.kind](wake)
-      steps = steps + 1 / 2
+      steps, grace = steps + 1 / 2, 0
     end
     if not advance(wake) then table.remove(open, at) end
   end
