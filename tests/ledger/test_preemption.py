@@ -238,6 +238,56 @@ def test_room_is_kept_while_only_the_victims_of_an_older_line_are_left(rig):
     assert rig.running().keys() == {older, urgent}
 
 
+def test_a_line_starts_as_soon_as_the_victim_that_it_awaits_gives_back_a_cap(rig):
+    for host in "ab":
+        rig.join(host, cpu=4, totals=[("api", 4)])
+    big, small = spare(rig, {"api": 3}, {"api": 1}, on_host="a")
+    urgent = {rig.send({"api": 2}, on_host=host) for host in "ab"}
+
+    move(rig, small, big)
+
+    assert rig.running().keys() == urgent
+
+
+@pytest.mark.parametrize("label", ["cpu", "api"])
+def test_a_line_between_two_that_preempt_gets_what_the_older_leaves(rig, label):
+    rig.join("a", cpu=10, memory=8, big=1, slots=20, totals=[("api", 10)])
+    victims = spare(rig, {"memory": 8}, {"big": 1})
+    first, _ = rig.send({label: 3}), rig.send({label: 3})
+    rig.send({label: 1, "memory": 8})
+    _, middle = rig.send({label: 9}), rig.send({label: 5})
+    rig.send({label: 3, "big": 1})
+    assert noticed(rig) == set(victims) and middle not in rig.running()
+
+    rig.end(first)
+
+    assert middle in rig.running()
+
+
+def test_why_names_no_line_that_preempts_unless_it_is_in_the_way(rig):
+    rig.join("a", cpu=8, memory=8, big=1)
+    older, _ = hold_back_memory(rig)
+    spare(rig, {"big": 1})
+    urgent, later = rig.send({"big": 1, "cpu": 1}), rig.send({"cpu": 1, "memory": 1})
+
+    reasons = str(why(rig, later).reasons)
+
+    assert older in reasons and urgent not in reasons
+
+
+def test_why_names_only_those_victims_of_older_lines_that_it_needs(rig):
+    rig.join("a", cpu=4, memory=8, totals=[("api", 100)])
+    rig.join("b", cpu=1, totals=[("api", 100)])
+    big, *small = spare(rig, {"cpu": 2, "memory": 8}, {"cpu": 1}, {"cpu": 1}, on_host="a")
+    spare(rig, {"cpu": 1}, on_host="b")
+    rig.send({"cpu": 1, "api": 1}, on_host="b")
+    _, urgent = rig.send({"memory": 8}), rig.send({"cpu": 4, "api": 1})
+
+    move(rig, *small)
+
+    assert f"job[{big}] on a is being moved" in str(why(rig, urgent).reasons)
+
+
 def test_a_backlog_preempts_for_all_its_calls_at_once(rig):
     rig.join("a", cpu=4), rig.join("b", cpu=4)
     running = spare(rig, *[{"cpu": 1}] * 8)

@@ -75,8 +75,9 @@ class Allowance:
     def take(self, waiting: Waiting, members: Members, count: int) -> None:
         for label, limit, each, copies in self._charges(waiting, members):
             self._taken[label, limit.kind.name] += each * -(-count // copies)
-            if not count and limit.hold and waiting.line and limit.hold.line == waiting.line.id:
-                self._taken[label, limit.kind.name] += limit.hold.amount
+            for hold in [limit.hold, *limit.hold.followers] if limit.hold and not count else ():
+                if waiting.line and hold.line == waiting.line.id:
+                    self._taken[label, limit.kind.name] += hold.amount
 
     def _charges(self, waiting: Waiting, members: Members) -> Iterator[tuple[str, Limit, int, int]]:
         """Each label and limit, what one request takes of it, and how many limits it stands for."""

@@ -82,9 +82,9 @@ class Line(Record, kw_only=True):
     indexes: list[str] = []
     hold: HoldBack | None = None
     victims: dict[str, bool] = {}
-    awaits: list[str] = []
-    """The victims of older lines, once it has none of its own."""
     """The leases that it preempts."""
+    awaits: list[str] = []
+    """The victims of older lines that it needs, once it has none of its own."""
     searched: int | None = None
     skipped: int | None = None
     """When it last looked for some in vain, and how many hosts its next look leaves out."""

@@ -1,7 +1,7 @@
 -- What the scheduler keeps for each limit that is measured out, by its id:
 --   used, leases   for a kind that keeps its count here
 --   last           the order of its latest grant
---   hold           its one hold-back: { line, order, amount, yields }
+--   hold           its oldest hold-back: { line, order, amount, yields, followers }
 -- A `need` is what a request takes of one limit: { id, kind, label, value, whole, amount }.
 
 local get, put, drop = store.table('usage', { is_counted = true })

@@ -140,7 +140,7 @@ local function wake_for(needs, host, slots_were_short)
   if host.name == hosts.NOWHERE then return end
   if host.hold then
     host.hold.room = nil
-    for _, hold in ipairs(usage.with_followers(host.hold)) do wakes.holder(hold) end
+    wakes.holder(host.hold)
   end
   local quotas = {}
   for label in pairs(needs) do quotas[label] = (labels.spec(label) or NONE).host end

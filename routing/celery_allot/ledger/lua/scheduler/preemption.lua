@@ -53,13 +53,6 @@ local function place_calls(trial, line)
   end
 end
 
-local function awaited_in(trial)
-  local uids = {}
-  for lease in pairs(trial.plans[1] and trial.stopped or NONE) do uids[#uids + 1] = lease.uid end
-  table.sort(uids)
-  return uids[1] and uids
-end
-
 local function set_victims(line, needed, awaits)
   for uid in pairs(line.victims or NONE) do
     local lease = not needed[uid] and tasks.get(uid)
@@ -94,7 +87,7 @@ function preemption.review(line)
     local trial = victims.trial(line, line.skipped or 0)
     local has_more = place_calls(trial, line)
     local needed = victims.needed(trial)
-    set_victims(line, needed, had_victims and not next(needed) and awaited_in(trial))
+    set_victims(line, needed, had_victims and not next(needed) and victims.awaited(trial))
     if line.victims then
       line.searched = nil
       holds.take_for_victims(line, trial)

@@ -318,3 +318,13 @@ function victims.needed(trial)
   end
   return found
 end
+
+-- For a trial that needs no victim of its own: the uids of those of older lines that it does need, if any.
+function victims.awaited(trial)
+  local uids = {}
+  trial.victims = {}
+  for _, unit in pairs(trial.units) do trial.victims[#trial.victims + 1] = unit.is_stopped and unit or nil end
+  for uid in pairs(victims.needed(trial)) do uids[#uids + 1] = uid end
+  table.sort(uids)
+  return uids[1] and uids
+end

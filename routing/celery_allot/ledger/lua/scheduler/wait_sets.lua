@@ -123,14 +123,16 @@ function wait_sets.first_fitting(wait_set, free, cursor)
   local small = most > 0 and call('ZCOUNT', sizes, '-inf', most) or 0
   if small == 0 then return nil end
   local least = free(math.huge)
-  if least < most then
+  while least < most do
     local id, order
     if small <= SCAN then
       id, order = oldest_of(wait_set, call('ZRANGEBYSCORE', sizes, '-inf', most))
     else
       id, order = next_up_to(wait_set, most, cursor, cursor and SCAN or LOOKAHEAD)
     end
-    if order and free(order) == most then return id, order, not id end
+    local left = order and free(order) or least
+    if left >= most then return id, order, not id end
+    most = left
   end
   if least > 0 then return first_up_to(wait_set, least) end
 end

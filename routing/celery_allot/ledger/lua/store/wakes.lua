@@ -39,12 +39,16 @@ function wakes.line(line)
   add('line', line.id, nil, nil, line.order)
 end
 
--- The line of a hold-back, if there is one.
+-- The line of a hold-back, if there is one, and those of its followers that no victim of their own will wake.
 function wakes.holder(hold)
-  if hold then add('line', hold.line, nil, nil, hold.order) end
+  if not hold then return end
+  add('line', hold.line, nil, nil, hold.order)
+  for _, follower in ipairs(hold.followers or NONE) do
+    if (lines.get(follower.line) or NONE).awaits then wakes.holder(follower) end
+  end
 end
 
--- The same, with those of its followers, for lines that may no longer fit where they hold back.
+-- The same, with all its followers, for lines that may no longer fit where they hold back.
 function wakes.unhold(hold)
   if not hold then return end
   add('unhold', hold.line, nil, nil, -1)

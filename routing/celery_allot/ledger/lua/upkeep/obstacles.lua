@@ -9,12 +9,15 @@ local function measured(need, plan)
   end
   if short <= 0 and need.amount <= need.whole - held then return nil end
   local used, declared = kind.used(need.label, need.value, true), spec.declared[kind.setting]
-  local binding = usage.binding(usage.hold(need.id), plan.order, plan.is_exempt)
+  local spare, holder = need.whole - used - need.amount, nil
+  for _, hold in ipairs(usage.binding(usage.hold(need.id), plan.order, plan.is_exempt)) do
+    if spare >= 0 then spare, holder = spare - hold.amount, hold.line end
+  end
   local obstacle = {
     cause = kind.name, label = need.label, amount = need.amount, short = short, total = need.whole, used = used,
     kind = kind.name, value = need.value,
     declared = declared and kind.whole(declared), set_on = spec.set_on[kind.setting],
-    line = short > 0 and need.amount <= need.whole - used and binding[#binding].line or nil,
+    line = short > 0 and holder or nil,
   }
   if kind.explain then kind.explain(obstacle, need, held) end
   return obstacle

@@ -59,14 +59,16 @@ function survey.ceiling(host)
   return usual
 end
 
--- The latest line that holds back a label of the plan there; or else the oldest, which holds back a slot.
+-- The line whose hold-back, with the older ones, leaves too little there for a part; or else the oldest.
 local function holder_in_the_way(host, plan)
-  local found
-  for _, hold in ipairs(placement.binding_holds(host, plan, plan.order)) do
-    found = found or hold.line
-    for label in pairs(hold.needs) do found = label ~= SLOTS and plan.totals[label] and hold.line or found end
+  local binding, account = placement.binding_holds(host, plan, plan.order), accounts.copy(host)
+  for _, hold in ipairs(binding) do
+    accounts.set_aside(account, hold)
+    for _, part in ipairs(plan.parts) do
+      if not placement.fits(part, { host = host, account = account }) then return hold.line end
+    end
   end
-  return found
+  return (binding[1] or NONE).line
 end
 
 local function account_of(host, plan, checks)
