@@ -71,8 +71,10 @@ local function hold_back(line, open, near, is_new)
   local moves = other and line.hold.moves + 1
   if line.hold and (other or not own) then holds.drop(line) end
   own = other or own
+  -- `open` no longer holds once the line has passed its turn on.
+  local order = line.order
   for _, each in ipairs({ own or false, unpack(open) }) do
-    if each and (each == own or not line.hold) then
+    if each and line.order == order and (each == own or not line.hold) then
       if each.targets then
         holds.take_limits(line, each.option, each.targets)
       else
