@@ -58,6 +58,10 @@ def unpack(packed):
     return reduce(operator.or_, layers, first)
 
 
+def with_followers(hold):
+    return [hold, *hold.get("followers", ())] if hold else []
+
+
 class Books:
     def __init__(self, redis, now):
         self.now = now
@@ -362,11 +366,7 @@ class Books:
         assert holds.keys() == self.keys.get("holding", {}).keys()
         assert all(x["hosts"] or x["limits"] or "lenders" in x for x in holds.values())
         for field, records in (("hosts", self.hosts), ("limits", self.usage)):
-            found = {
-                name: [x["hold"], *x["hold"].get("followers", ())]
-                for name, x in records.items()
-                if "hold" in x
-            }
+            found = {name: with_followers(x.get("hold")) for name, x in records.items()}
             wanted = [(name, id) for id, hold in holds.items() for name in hold.get(field, ())]
             assert sorted((name, x["line"]) for name in found for x in found[name]) == sorted(
                 wanted

@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from celery_allot.model.amounts import UNIT
 from celery_allot.model.labels import family
 from tests.ledger import backfill, services
-from tests.ledger.books import unpack
+from tests.ledger.books import unpack, with_followers
 from tests.ledger.rig import LABELS
 
 
@@ -164,13 +164,13 @@ class Oracle:
         wanted = [
             (hold["line"], None, id[4:], self.cap(id[4:]) - hold["amount"])
             for id, x in self.books.usage.items()
-            for hold in services.with_followers(x.get("hold"))
+            for hold in with_followers(x.get("hold"))
             if id.startswith("cap:")
         ]
         wanted += [
             (hold["line"], host, label, self.quota(host, label)[0] - amount)
             for host, x in self.books.hosts.items()
-            for hold in services.with_followers(x.get("hold"))
+            for hold in with_followers(x.get("hold"))
             for label, amount in dict(hold.get("needs", ())).items()
         ]
         return {line for line, at, label, spare in wanted if held[at, label] > max(spare, 0)}

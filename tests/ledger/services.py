@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from celery_allot.model.labels import family
-from tests.ledger.books import unpack
+from tests.ledger.books import unpack, with_followers
 from tests.ledger.rig import LABELS
 
 
@@ -51,10 +51,6 @@ def prepaid(books, shape):
             for token, _, amount in (x.partition(":") for x in counted(books, window)):
                 paid[window] += int(amount or 1) * (token == str(bundle["token"]))
     return paid
-
-
-def with_followers(hold):
-    return [hold, *hold.get("followers", ())] if hold else []
 
 
 def binding(order, passed=()):

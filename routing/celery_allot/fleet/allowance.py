@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from celery_allot.ledger.backlog import Waiting
 from celery_allot.ledger.reader import Reader
 from celery_allot.ledger.schema.hosts import Host
+from celery_allot.ledger.schema.lines import with_followers
 from celery_allot.ledger.schema.obstacles import Request
 from celery_allot.model.labels import ONE_PER_HOST, SLOTS, family
 from celery_allot.model.settings import Settings
@@ -75,8 +76,8 @@ class Allowance:
     def take(self, waiting: Waiting, members: Members, count: int) -> None:
         for label, limit, each, copies in self._charges(waiting, members):
             self._taken[label, limit.kind.name] += each * -(-count // copies)
-            for hold in [limit.hold, *limit.hold.followers] if limit.hold and not count else ():
-                if waiting.line and hold.line == waiting.line.id:
+            for hold in with_followers(limit.hold):
+                if not count and waiting.line and hold.line == waiting.line.id:
                     self._taken[label, limit.kind.name] += hold.amount
 
     def _charges(self, waiting: Waiting, members: Members) -> Iterator[tuple[str, Limit, int, int]]:

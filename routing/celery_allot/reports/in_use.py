@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from celery_allot.ledger.reader import Reader
 from celery_allot.ledger.schema.hosts import Host, Worker
+from celery_allot.ledger.schema.lines import with_followers
 from celery_allot.model.amounts import to_number
 from celery_allot.model.labels import ANY_SLOTS, ONE_PER_HOST, family
 from celery_allot.model.settings import Settings
@@ -75,7 +76,7 @@ def _quota_use(host: Host, label: str, is_live: bool) -> QuotaUse:
     set_on = label if label in host.quota else family(label)
     limit, used, busy = host.quota[set_on], host.used.get(label, 0), host.busy.get(label, {})
     kept = (each for worker in host.workers.values() for each in worker.kept.items())
-    holds = [host.hold, *host.hold.followers] if host.hold else []
+    holds = with_followers(host.hold)
     return QuotaUse(
         kept=to_number(sum(x for what, x in kept if what.partition(":")[0] == label), size),
         label=label,
@@ -144,7 +145,7 @@ def _binds(cap: CapUse) -> bool:
 def cap_use(label: str, state: LabelState, used: int = 0) -> CapUse:
     cap, size, windows = state.cap, state.is_size, tuple(window_uses(label, state))
     is_one = not label.endswith(":*")
-    holds = [cap.hold, *cap.hold.followers] if cap and cap.hold else []
+    holds = with_followers(cap.hold) if cap else []
     return CapUse(
         label=label,
         size=size,

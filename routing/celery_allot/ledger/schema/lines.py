@@ -1,6 +1,7 @@
 """The records of `lines`, `usage`, `use` and `wakes`."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, Protocol, Self, TypeVar
 
 from celery_allot.ledger.schema.base import Record
 from celery_allot.ledger.schema.requests import Shape
@@ -114,6 +115,18 @@ class LimitHold(Record, kw_only=True):
     yields: bool = False
     """See lua/scheduler/senders.lua."""
     followers: "list[LimitHold]" = []
+
+
+class _Followed(Protocol):
+    @property
+    def followers(self) -> Sequence[Self]: ...
+
+
+_Hold = TypeVar("_Hold", bound=_Followed)
+
+
+def with_followers(hold: _Hold | None) -> list[_Hold]:
+    return [hold, *hold.followers] if hold else []
 
 
 class Usage(Record, kw_only=True):

@@ -163,9 +163,9 @@ end
 -- Returns whether work is left for another call.
 function scheduler.run()
   -- A call that gains nothing would be repeated for ever, so it may take some more steps.
-  local open, steps, grace = {}, 0, 2 * OPEN
+  local open, steps, spare_looks = {}, 0, 2 * OPEN
   idle.close()
-  while not meta.recovery and (steps + search.effort() < STEPS or grace > 0) do
+  while not meta.recovery and (steps + search.effort() < STEPS or spare_looks > 0) do
     steps = steps + admit(open)
     local at = 1
     for i = 2, #open do
@@ -176,10 +176,10 @@ function scheduler.run()
     if wake.kind == 'line' or wake.kind == 'wait_set' then
       local line = lines.get(wake.next)
       local has_only_looked = line and line.order == wake.order and step[wake.kind](wake, line)
-      steps, grace = steps + 1, has_only_looked and grace - 1 or 0
+      steps, spare_looks = steps + 1, has_only_looked and spare_looks - 1 or 0
     else
       step[wake.kind](wake)
-      steps, grace = steps + 1 / 2, 0
+      steps, spare_looks = steps + 1 / 2, 0
     end
     if not advance(wake) then table.remove(open, at) end
   end
