@@ -14,7 +14,7 @@ from celery_allot.ledger.address import Address
 from celery_allot.ledger.client import Client
 from celery_allot.ledger.keys import Keys
 from celery_allot.ledger.repair import audit, repaired
-from celery_allot.ledger.schema.base import raw
+from celery_allot.ledger.schema.base import raw, unpack
 from celery_allot.ledger.schema.meta import Meta
 from celery_allot.ledger.schema.operating import NoteServer
 from celery_allot.ledger.schema.repair import RepairCall
@@ -297,7 +297,7 @@ def test_a_million_waiting_tasks_are_migrated_in_short_steps(redis):
     stored = plain.hget("allot:tasks", uid), plain.hget("allot:messages", uid)
     for start in range(0, copies, 10_000):
         plain.eval(_COPY, 0, *stored, start)
-    line = line_id(raw(Task.decode(stored[0]).shape))
+    line = line_id(raw(unpack(stored[0])["shape"]))
     length, front = plain.zcard(f"allot:line:{line}"), plain.zrange(f"allot:line:{line}", 0, 999)
     client = Client(Address(redis.url()), KEYS, timeout=30, patience=0)
     call = new_worker(redis)
