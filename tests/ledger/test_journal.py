@@ -7,6 +7,7 @@ import pytest
 
 from celery_allot.ledger.reader import Reader
 from celery_allot.ledger.repair import audit, repaired
+from celery_allot.ledger.schema.base import raw
 from celery_allot.ledger.schema.repair import RepairCall
 from celery_allot.ledger.schema.working import Sync
 from celery_allot.ledger.transitions import SECOND
@@ -80,7 +81,7 @@ def play(server, seed, edits, forgets):
             elif draw < 0.12:
                 rig.submit(*(rig.submission(rig.bundle(random.choice(kinds))) for _ in range(9)))
             pull(worker, 1, random.randint(0, 4))
-            given.append([(x.record, x.message) for x in worker.grants])
+            given.append([(with_no_digest(unpack(x.packed)), x.message) for x in worker.grants])
             put_off += rig.has_journal()
             if forgets and turn % 7 == 0:
                 forget(rig)
@@ -90,6 +91,12 @@ def play(server, seed, edits, forgets):
         return given, comparable(books.substance()), put_off
 
 
+def with_no_digest(task):
+    """It is of a lease's bytes, in which Lua may put the same fields in another order."""
+    slot = raw(task.get("slot", ""))
+    return task | {"slot": slot[:20] + slot[28:]}
+
+
 def comparable(stored):
     """Starts of one time may share an entry, and a level's last digits depend on its steps."""
     for window in stored.keys() & {"rate:geo", "budget:llm"}:
@@ -97,7 +104,7 @@ def comparable(stored):
         stored[window] = {at: total(x for x, t in starts if x and t == at) for _, at in starts}
     for name in [x for x in stored if x.startswith("use:")]:
         stored[name] = stored[name] | {"level": round(stored[name]["level"], 8)}
-    return stored
+    return stored | {"tasks": {uid: with_no_digest(x) for uid, x in stored["tasks"].items()}}
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import pytest
 
+from celery_allot.model.errors import LedgerDamaged
 from tests.ledger.books import unpack
 
 
@@ -34,6 +35,21 @@ def test_a_slot_goes_on_and_its_records_do_not_grow(rig, is_remembered):
     assert rig.books().slot(sent[20])[1] == 20
     assert sizes() == early
     assert [unpack(x)["id"] for x in rig.books().keys["history"]] == sent[19::-1]
+
+
+def test_a_garbled_lease_is_passed_on_to_no_call(rig):
+    worker = rig.join("a", cpu=1)
+    sent = [rig.send({"cpu": 1}) for _ in range(9)]
+    rig.settle()
+    work_through(rig, worker, 3)
+    rig.ledger.refusal({})
+    key = rig.client.keys("tasks")
+    rig.redis.hset(key, sent[3], rig.redis.hget(key, sent[3]).replace(b"worker", b"wxrker"))
+
+    with pytest.raises(LedgerDamaged, match="a lease has lost its record"):
+        work_through(rig, worker, 1)
+
+    assert rig.started == sent[:4]
 
 
 @pytest.mark.parametrize("earlier", [0, 1, 2], ids=["granted", "next", "further back"])

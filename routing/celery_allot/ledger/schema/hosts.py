@@ -1,6 +1,6 @@
 """The records of `hosts`, `quotas`, `workers` and `profiles`."""
 
-from celery_allot.ledger.schema.base import Amounts, Record
+from celery_allot.ledger.schema.base import Amounts, Packed, Record
 from celery_allot.ledger.schema.labels import LabelSpec
 from celery_allot.ledger.schema.tasks import Account, RoomHold
 
@@ -73,6 +73,15 @@ class Stop(Record, kw_only=True):
     is_binding: bool = False
 
 
+class Declared(Record, kw_only=True):
+    """What a worker brings to its host."""
+
+    quotas: Quotas = {}
+    sizes: list[str] = []
+    smallest: Amounts = {}
+    tags: dict[str, str] = {}
+
+
 class Worker(Record, kw_only=True):
     id: str
     name: str
@@ -80,10 +89,8 @@ class Worker(Record, kw_only=True):
     address: str
     profile: str
     period: int
-    quotas: Quotas = {}
-    sizes: list[str] = []
-    smallest: Amounts = {}
-    tags: dict[str, str] = {}
+    declared: Packed | None = None
+    """A Declared, unless a repair has made up the record."""
     ends: int | None = None
     offered: str | None = None
     since: int

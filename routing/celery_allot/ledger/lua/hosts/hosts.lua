@@ -27,37 +27,30 @@ local function amount_of(quota)
   return type(quota) == 'table' and #quota * UNIT or quota
 end
 
--- Where workers disagree, the one that started last wins.
-local function tags_of(ids)
-  local tags, since = {}, {}
-  for _, id in ipairs(ids) do
-    local worker = workers.get(id)
-    for tag, value in pairs(worker.tags or NONE) do
-      if worker.since >= (since[tag] or 0) then tags[tag], since[tag] = value, worker.since end
-    end
-  end
-  return next(tags) and tags or nil
-end
-
--- Fills in what the host's workers declare. Where they disagree, the lowest wins.
+-- Fills in what the host's workers declare. Where they disagree, the lowest amount wins, and the tag of the one that
+-- started last.
 local function gather(host)
-  local declared, smallest, sizes = {}, {}, {}
+  local declared, smallest, sizes, tags, since = {}, {}, {}, {}, {}
   local ids = {}
   for id in pairs(host.workers) do ids[#ids + 1] = id end
   table.sort(ids)
   for _, id in ipairs(ids) do
     local worker = workers.get(id)
-    for label, quota in pairs(worker.quotas) do
+    local own = workers.declared(worker)
+    for label, quota in pairs(own.quotas or NONE) do
       if not declared[label] or amount_of(quota) < amount_of(declared[label]) then
         declared[label] = quota
       end
     end
-    for label, amount in pairs(worker.smallest) do
+    for label, amount in pairs(own.smallest or NONE) do
       smallest[label] = math.min(smallest[label] or UNIT, amount)
     end
-    for _, label in ipairs(worker.sizes) do sizes[label] = true end
+    for _, label in ipairs(own.sizes or NONE) do sizes[label] = true end
+    for tag, value in pairs(own.tags or NONE) do
+      if worker.since >= (since[tag] or 0) then tags[tag], since[tag] = value, worker.since end
+    end
   end
-  host.declared, host.smallest, host.sizes, host.tags = declared, smallest, sizes, tags_of(ids)
+  host.declared, host.smallest, host.sizes, host.tags = declared, smallest, sizes, next(tags) and tags or nil
 end
 
 -- Lua's patterns have no "or", so a list or a range is several, one on each line.

@@ -16,6 +16,15 @@ local queue_of = memos.of(function(id) return prefix .. 'queue:' .. id end)
 -- The key of the leases of a worker; or with `@` before its name, of those on a host that have no worker.
 workers.held_by = memos.of(function(holder) return prefix .. 'held:' .. holder end)
 
+-- What a worker brings to its host stays encoded in its record, since no sync needs it.
+function workers.declare(offer)
+  return pack({ quotas = offer.quotas, sizes = offer.sizes, smallest = offer.smallest, tags = offer.tags })
+end
+
+function workers.declared(worker)
+  return worker.declared and unpack_one(worker.declared) or NONE
+end
+
 function workers.is_dead(id)
   return call('EXISTS', prefix .. 'dead:' .. id) == 1
 end

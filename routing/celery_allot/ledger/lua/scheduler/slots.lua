@@ -5,10 +5,10 @@
 -- to the scheduler once it is recalled (wakes.recall), or if its call's record was changed.
 --
 -- The record of a running call ends with a layer of fixed size, which has its token and `slot`:
---   the slot's first token, how many calls it has run, where the layer with its lease is, and its line.
+--   the slot's first token, how many calls it has run, the place and a digest of its lease's layer, and its line.
 -- The layer also gives `tenure` as nil, so a record that was decoded and written again never ends like it.
--- What that says is also noted in Lua, as { uid, token, line, first, calls, lease }, with the layers `entry` and
--- `state` before and after the lease. From pulls.resume until its claim, it also has when it was `granted`.
+-- What that says is also noted in Lua, as { uid, token, line, first, calls, lease, digest }, with the layers `entry`
+-- and `state` before and after the lease. From pulls.resume until its claim, it also has when it was `granted`.
 
 local QUANTUM, MOST_CALLS, BACKLOG_A_CALL = SECOND / 20, 32, 16
 slots.QUANTUM = QUANTUM
@@ -18,12 +18,16 @@ local KEYED_QUANTA = 2
 slots.LONGEST = SECOND
 
 local RUN = 'I8I4'
-local SLOT = RUN .. 'I4I4c20'
+local SLOT = RUN .. 'I4I4c8c20'
 local LAYER, START = '>c16I8c7' .. SLOT, '\131\166tenure\192\165token\207'
 local LAYER_BYTES, SLOT_BYTES = struct.size(LAYER), struct.size('>' .. SLOT)
 
 local notes
 store.on_forget(function() notes = tasks.notes() end)
+
+local function digest_of(lease)
+  return string.sub(redis.sha1hex(lease), 1, 8)
+end
 
 -- For a new lease. It can be a slot if it is all that its task has to do with the ledger.
 function slots.consider(task, line, plan, host)
@@ -40,14 +44,14 @@ function slots.consider(task, line, plan, host)
   for _, need in ipairs(plan.needs) do
     if usage.hold(need.id) then return end
   end
-  task.slot = struct.pack('>' .. SLOT, task.token, 1, 0, 0, line.id)
+  task.slot = struct.pack('>' .. SLOT, task.token, 1, 0, 0, '00000000', line.id)
 end
 
 -- The record of the slot's call.
 function slots.record(slot)
   local from = #slot.entry
-  return slot.entry .. slot.lease .. slot.state .. struct.pack(LAYER, START, slot.token, '\164slot\217\40',
-    slot.first, slot.calls, from + 1, from + #slot.lease, slot.line)
+  return slot.entry .. slot.lease .. slot.state .. struct.pack(LAYER, START, slot.token, '\164slot\217\48',
+    slot.first, slot.calls, from + 1, from + #slot.lease, slot.digest, slot.line)
 end
 
 -- Starts the call that a slot was granted for. Returns its record's bytes.
@@ -61,7 +65,7 @@ function slots.claim(task)
       host = task.host, worker = task.worker, needs = task.needs, devices = task.devices, fence = task.fence,
       lasts = task.lasts, spends = task.spends, use = task.use,
     })
-    slot.entry, slot.state = '', pack(task)
+    slot.entry, slot.state, slot.digest = '', pack(task), digest_of(slot.lease)
     local raw = slots.record(slot)
     tasks.seal(task, raw)
     task.slot, notes[task.uid] = string.sub(raw, -SLOT_BYTES), slot
@@ -70,16 +74,16 @@ function slots.claim(task)
   return tasks.bytes(task)
 end
 
--- Only the lease is decoded, since the next call inherits nothing else.
+-- Only the lease has to be sound, since the next call inherits nothing else.
 local function read(uid)
   local raw = call('HGET', named.tasks, uid)
   if not raw or #raw <= LAYER_BYTES then return nil end
-  local start, token, _, first, calls, from, to, line = struct.unpack(LAYER, raw, #raw - LAYER_BYTES + 1)
+  local start, token, _, first, calls, from, to, digest, line = struct.unpack(LAYER, raw, #raw - LAYER_BYTES + 1)
   local lease = start == START and string.sub(raw, from, to)
-  if not records.decode('lease', uid, lease) then return nil end
+  if not lease or digest_of(lease) ~= digest then return nil end
   store.remember(2 * #raw)
   return {
-    uid = uid, token = token, first = first, calls = calls, line = line,
+    uid = uid, token = token, first = first, calls = calls, line = line, digest = digest,
     entry = string.sub(raw, 1, from - 1), lease = lease, state = string.sub(raw, to + 1, -LAYER_BYTES - 1),
   }
 end

@@ -65,10 +65,10 @@ end
 
 function rules.workers(worker, id)
   return worker.id == id and are('string', worker, 'host', 'profile')
-    and are('number', worker, 'heard', 'period', 'seq') and are('table', worker, 'quotas', 'sizes')
+    and are('number', worker, 'heard', 'period', 'seq')
+    and (not worker.declared or are('table', unpack_one(worker.declared), 'quotas', 'sizes'))
 end
 
-function rules.lease(lease) return are('string', lease, 'host', 'worker') and are_amounts(lease.needs) end
 function rules.use(account) return are('number', account, 'level', 'since') end
 function rules.affinity(known) return are('number', known, 'processes', 'since') end
 function rules.runs(state) return are('number', state, 'total', 'done', 'failed', 'running', 'outcomes') end

@@ -79,10 +79,16 @@ function migration.move_keys(cursor)
   end)
 end
 
--- For a host or a worker.
-function migration.convert(record)
-  record.smallest, record.grain = record.smallest or record.grain or {}, nil
-  return record
+function migration.convert_host(host)
+  host.smallest, host.grain = host.smallest or host.grain or {}, nil
+  return host
+end
+
+function migration.convert_worker(worker)
+  if not worker.quotas then return worker end
+  worker.declared = workers.declare(records.with(worker, 'smallest', worker.smallest or worker.grain))
+  worker.quotas, worker.sizes, worker.smallest, worker.grain, worker.tags = nil, nil, nil, nil, nil
+  return worker
 end
 
 -- The starts that a lease had yet to make count from the migration.

@@ -149,7 +149,7 @@ end
 
 function stages.hosts(cursor)
   return scan('hosts', cursor, function(stored, name)
-    local host = migration.convert(hosts.add(name))
+    local host = migration.convert_host(hosts.add(name))
     if host.drained then call('SADD', prefix .. 'drained', name) end
     host.offline_since, host.gone = stored.offline_since, stored.gone
     host.workers, host.used, host.busy, host.indexed = {}, {}, {}, {}
@@ -162,7 +162,7 @@ end
 local function enlist(worker)
   local host = host_named(worker.host)
   worker.profile, worker.offered, worker.stops, worker.claimed = repair.UNREPORTED, nil, nil, nil
-  workers.put(worker.id, migration.convert(worker))
+  workers.put(worker.id, migration.convert_worker(worker))
   timers.set('worker', worker.id, now)
   if worker.dead or host.workers[worker.id] then return end
   local listed = { profile = worker.profile, closing = worker.closing, fault = worker.fault, stall = worker.stall }
@@ -235,7 +235,7 @@ local function charge(task)
     -- It has a period to report in.
     enlist({
       id = task.worker, name = task.worker, host = task.host, address = '', period = meta.period or period,
-      quotas = {}, sizes = {}, smallest = {}, since = now, heard = now, seq = 0,
+      since = now, heard = now, seq = 0,
     })
   end
   if task.lender and not (tasks.get(task.lender) or NONE).needs then recovery.forget_lender(task) end

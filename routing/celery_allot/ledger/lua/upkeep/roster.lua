@@ -42,8 +42,11 @@ function roster.register(offer)
   local previous, changed = worker.profile, false
   local ends = offer.lifetime and now + offer.lifetime
   local is_as_before = listed.time_limit == offer.time_limit and math.abs((worker.ends or 0) - (ends or 0)) < SECOND
-  for _, field in ipairs({ 'name', 'address', 'period', 'quotas', 'sizes', 'smallest', 'tags', 'profile' }) do
-    is_as_before = is_as_before and records.are_equal(worker[field], offer[field])
+  local declared = workers.declare(offer)
+  is_as_before = is_as_before and records.are_equal(workers.declared(worker), unpack_one(declared))
+  worker.declared = declared
+  for _, field in ipairs({ 'name', 'address', 'period', 'profile' }) do
+    is_as_before = is_as_before and worker[field] == offer[field]
     worker[field] = offer[field]
   end
   meta.period, meta.history = math.max(meta.period or 0, offer.period), offer.history
