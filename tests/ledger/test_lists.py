@@ -74,3 +74,18 @@ def test_the_end_of_a_familys_pause_wakes_lists_and_leaves_hold_backs_where_they
     rig.end(listed), rig.end(holder)
 
     assert big in rig.running()
+
+
+def test_a_list_that_passes_its_turn_on_holds_nothing_back_with_the_place_that_it_had(rig):
+    rig.join("a", cpu=2)
+    own, first = rig.send({"tenant:x": 2}), rig.send({"cpu": 1, "api": 2})
+    rig.send([{"cpu": 2, "tenant:x": 1}, {"api": 3, "tenant:x": 1}])
+    big, later = rig.send({"api": 3}), rig.send({"cpu": 1, "api": 2})
+    rig.send({"cpu": 2, "tenant:y": 1})
+    rig.end(first)
+
+    rig.end(own)
+
+    rig.books().check()
+    rig.end(later)
+    assert big in rig.running()
