@@ -42,6 +42,8 @@ FIGURES = {
         better="more",
         note="Luigi gets fewer tasks, which favours it: its scheduler slows as its backlog grows.",
     ),
+    "sending": Figure("round-trip", "Time for a task: until the last send", "µs", "celery"),
+    "joining": Figure("round-trip", "Time for a task: from then on", "µs", "celery"),
     "cpu_producer": Figure("round-trip", "CPU for a task: producer", "µs", "celery"),
     "cpu_redis": Figure("round-trip", "CPU for a task: Redis", "µs", "celery"),
     "cpu_workers": Figure("round-trip", "CPU for a task: all else", "µs", "celery"),

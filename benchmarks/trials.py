@@ -55,7 +55,11 @@ def drain(system: System, count: int) -> Figures:
 
 def round_trip(system: System, count: int) -> Figures:
     rate, spent = _to_last_result(system, system.gather, count)
-    return {"round_trip": rate} | {f"cpu_{part}": spent[part] for part in spent}
+    figures = {"round_trip": rate} | {f"cpu_{part}": spent[part] for part in spent}
+    if system.join_seconds is not None:
+        joining = 1e6 * system.join_seconds / count
+        figures |= {"sending": 1e6 / rate - joining, "joining": joining}
+    return figures
 
 
 def as_one_batch(system: System, count: int) -> Figures:

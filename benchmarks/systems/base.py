@@ -35,6 +35,8 @@ class Layout:
 class System(ABC):
     chunk_sizes: tuple[int, ...] = (1,)
     """Those that `map` is tried with."""
+    join_seconds: float | None = None
+    """How long the latest `gather` took after its last send, if that is known."""
 
     def __init__(self, layout: Layout, folder: Path) -> None:
         self.layout = layout

@@ -1,6 +1,7 @@
 """Celery without the plug-in. Its settings are in celery_app.py."""
 
 import json
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import astuple
@@ -44,7 +45,10 @@ class CelerySystem(System):
     def gather(self, jobs: Sequence[Job]) -> list[int]:
         delay = self.tasks["stored"].delay
         self.results = ResultSet([delay(*job) for job in jobs], app=self.cluster.app)
-        return list(self.results.join_native(timeout=2 * PATIENCE))
+        sent = time.monotonic()
+        values = list(self.results.join_native(timeout=2 * PATIENCE))
+        self.join_seconds = time.monotonic() - sent
+        return values
 
     def gather_batch(self, jobs: Sequence[Job]) -> list[int]:
         signature = self.tasks["stored"].s
