@@ -133,6 +133,7 @@ def per_letter(rate, prompt):
     ],
 )
 @pytest.mark.parametrize("how", ["decorator", "bound", "class"])
+@pytest.mark.filterwarnings("error::FutureWarning")
 def test_a_function_gets_the_arguments_that_it_names(function, how):
     def bound(self, prompt, model="small", *, tries=1): ...
 

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from celery_allot.model.errors import AllotError, ConfigError
@@ -79,7 +80,10 @@ def is_ordered(ctx: AppContext, request: Request) -> bool:
 
 
 def _option_of(task: Any, option: str) -> object:
-    value = read_option(option, {option: getattr(task, option, None)}, {})
+    given = inspect.getattr_static(task, option, None)
+    # Read as an attribute, a partial warns in Python 3.13, and is bound from 3.14 on.
+    given = given if isinstance(given, partial) else getattr(task, option, None)
+    value = read_option(option, {option: given}, {})
     if option != "resources" or not callable(value):
         # A task class may have a method or a property of its own by that name.
         return None if option == "batch" and not isinstance(value, int | float | str) else value
