@@ -44,7 +44,9 @@ def test_a_revoke_reaches_the_ledger_once_however_many_workers_hear_it(
         assert len(shop.app.control.revoke([holder.id, waiter.id], **EVERY_WORKER)) == len(HOSTS)
 
     assert len(calls) == 1
-    assert (holder.state, waiter.state) == ("PENDING", "REVOKED")
+    with pytest.raises(TaskRevokedError):
+        waiter.get(timeout=30)
+    assert holder.state == "PENDING"
     gate.open()
     assert holder.get(timeout=30) == "a"
 
