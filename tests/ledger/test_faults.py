@@ -3,6 +3,7 @@
 import pytest
 
 from celery_allot.ledger.keys import FORMAT
+from celery_allot.ledger.repair import audit
 from celery_allot.ledger.schema.sending import Over, Place, Refusal
 from celery_allot.model.errors import ConfigError, LedgerUnavailable
 from celery_allot.publish.shaping import kin_of, place_of
@@ -201,6 +202,14 @@ def test_one_garbled_record_among_many_is_set_aside_and_grants_go_on(rig):
     assert rig.started == [each.uid for each in made if each is not made[100]]
     assert "repair" not in {call.name for call in rig.client.calls}
     assert not rig.books().tasks
+
+
+@pytest.mark.parametrize("field", [b"declared", b"quotas"])
+def test_a_worker_that_has_lost_its_quotas_is_found_by_the_audit(rig, field):
+    worker, key = rig.join("a", cpu=2), rig.client.keys("workers")
+    rig.redis.hset(key, worker.id, rig.redis.hget(key, worker.id).replace(field, field.upper()))
+
+    assert f"the record {worker.id} of workers is garbled" in audit(rig.client)
 
 
 def test_a_reservation_that_loses_a_host_keeps_its_cap_until_its_holder_lets_go(rig):

@@ -89,8 +89,8 @@ class Worker(Record, kw_only=True):
     address: str
     profile: str
     period: int
-    declared: Packed | None = None
-    """A Declared, unless a repair has made up the record."""
+    declared: Packed
+    """A Declared."""
     ends: int | None = None
     offered: str | None = None
     since: int

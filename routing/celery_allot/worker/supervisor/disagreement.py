@@ -4,8 +4,8 @@ import logging
 from collections.abc import Iterable
 from itertools import islice
 
-from celery_allot.ledger.reader import Reader
-from celery_allot.ledger.schema.base import pack
+from celery_allot.ledger.reader import Reader, intact
+from celery_allot.ledger.schema.base import pack, raw
 from celery_allot.ledger.schema.hosts import Declared, Profile, Worker
 from celery_allot.ledger.schema.working import Offer
 from celery_allot.model.limits import KINDS
@@ -18,8 +18,8 @@ _PROFILES_COMPARED = 50
 
 def warn_of_disagreement(reader: Reader, offer: Offer, neighbours: Iterable[str]) -> None:
     for other in reader.records("workers", neighbours, Worker).values():
-        quotas = Declared.decode(other.declared).quotas if other.declared else {}
-        for label, theirs in quotas.items():
+        declared = next(intact([raw(other.declared)], Declared), Declared())
+        for label, theirs in declared.quotas.items():
             if (ours := offer.quotas.get(label, theirs)) != theirs:
                 here, there = (
                     format_quota(x if isinstance(x, int) else tuple(x), label in offer.sizes)

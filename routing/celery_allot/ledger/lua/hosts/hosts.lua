@@ -37,7 +37,7 @@ local function gather(host)
   for _, id in ipairs(ids) do
     local worker = workers.get(id)
     local own = workers.declared(worker)
-    for label, quota in pairs(own.quotas or NONE) do
+    for label, quota in pairs(own.quotas) do
       if not declared[label] or amount_of(quota) < amount_of(declared[label]) then
         declared[label] = quota
       end
@@ -45,7 +45,7 @@ local function gather(host)
     for label, amount in pairs(own.smallest or NONE) do
       smallest[label] = math.min(smallest[label] or UNIT, amount)
     end
-    for _, label in ipairs(own.sizes or NONE) do sizes[label] = true end
+    for _, label in ipairs(own.sizes) do sizes[label] = true end
     for tag, value in pairs(own.tags or NONE) do
       if worker.since >= (since[tag] or 0) then tags[tag], since[tag] = value, worker.since end
     end

@@ -64,9 +64,11 @@ function rules.hosts(host, name)
 end
 
 function rules.workers(worker, id)
+  -- One that has yet to be migrated has these as fields of its own.
+  local declared = worker.declared and unpack_one(worker.declared) or worker
   return worker.id == id and are('string', worker, 'host', 'profile')
     and are('number', worker, 'heard', 'period', 'seq')
-    and (not worker.declared or are('table', unpack_one(worker.declared), 'quotas', 'sizes'))
+    and are('table', declared, 'quotas', 'sizes')
 end
 
 function rules.use(account) return are('number', account, 'level', 'since') end

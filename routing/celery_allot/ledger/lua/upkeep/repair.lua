@@ -235,7 +235,7 @@ local function charge(task)
     -- It has a period to report in.
     enlist({
       id = task.worker, name = task.worker, host = task.host, address = '', period = meta.period or period,
-      since = now, heard = now, seq = 0,
+      declared = workers.declare({ quotas = {}, sizes = {} }), since = now, heard = now, seq = 0,
     })
   end
   if task.lender and not (tasks.get(task.lender) or NONE).needs then recovery.forget_lender(task) end
