@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from celery import group
+from celery.exceptions import TimeoutError as CeleryTimeoutError
 
 from celery_allot import gang
 from celery_allot.local import LocalCluster
-from tests.past.books import allot, deliver, deliver_soon
+from tests.past.books import allot, deliver, deliver_soon, query
 from tests.past.conftest import APP
 from tests.support.gates import jotted, values
 
@@ -53,6 +54,24 @@ def test_each_way_to_fail_is_kept_and_replayed_in_its_first_order(cluster, log):
     assert values([deliver.AsyncResult(each.id) for each in results]) == list(ways)
     assert jotted(log) == [[way, "0"] for way in ("raise", "retry", "kill", "hang", "late")]
     assert (kept(), allot.replay()) == ({}, 0)
+
+
+@pytest.mark.parametrize("has_waited_for_another", [False, True])
+def test_the_sender_waits_for_the_outcome_of_a_replay(cluster, log, has_waited_for_another):
+    sent = deliver.delay("again", str(log))
+    cluster.wait_until(lambda: sent.id in kept())
+    if has_waited_for_another:
+        assert query.apply_async(countdown=0.1).get(timeout=30) is None
+    mend(log)
+    allot.pause("db")
+    assert allot.replay(id=sent.id) == 1
+
+    try:
+        with pytest.raises(CeleryTimeoutError):
+            sent.get(timeout=0.2)
+    finally:
+        allot.unpause("db")
+    assert sent.get(timeout=30) == "again"
 
 
 def test_racing_replays_send_each_call_once(cluster, log):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
+from celery import states
 from celery.backends.base import DisabledBackend
 from kombu import serialization
 from kombu.exceptions import KombuError
@@ -65,11 +66,13 @@ class Replay:
         task.sizes, task.shadow, task.replays = record.sizes, record.shadow, record.uid
         task.line = shapes.varied_line(shape) if record.line else None
         task.time_limit, task.affinity = record.time_limit, record.affinity
-        # Whoever waits for its result would else get the old failure.
+        # Whoever waits for its result would else get the old failure. A sender that has been told
+        # of that believes it if the store has nothing, so it is not enough to forget it.
         backend = (self._ctx.app.tasks.get(record.name) or self._ctx.app).backend
         if backend.persistent and not isinstance(backend, DisabledBackend):
             for id in (record.id, *_later_ids(self._ctx, envelope)):
-                backend.forget(id)
+                if backend.get_state(id) in states.EXCEPTION_STATES:
+                    backend.store_result(id, None, states.PENDING)
         return task, envelope.seal()
 
 
