@@ -298,8 +298,11 @@ def test_a_script_that_leaves_an_endless_run_ends_and_says_so(cluster):
 
 
 DRIVER = """
-import sys, time
+import signal, sys, time
 from tests.batch.foundry import act, allot
+
+# A shell's background job inherits an ignored SIGINT.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def inputs():
     for n in range(3000):

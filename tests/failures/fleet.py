@@ -3,6 +3,7 @@
 import json
 
 from celery_allot.local import LocalCluster
+from celery_allot.local.redirect import forget_connections
 from tests.failures import store
 
 
@@ -15,7 +16,7 @@ class Fleet(LocalCluster):
 
     def producer(self, code):
         app = store.make(*code)
-        self._cleanup.callback(app.allot.reset)
+        self._cleanup.callback(forget_connections, app)
         return app
 
     def check(self, code):

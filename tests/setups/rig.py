@@ -16,6 +16,7 @@ from celery import Celery
 from celery_allot import Allot
 from celery_allot.local import RedisServer
 from celery_allot.local.process import Process
+from celery_allot.local.redirect import forget_connections
 from tests.setups import desk
 
 ROOT = Path(__file__).parents[2]
@@ -82,17 +83,8 @@ class Rig(contextlib.ExitStack):
         return "\n".join(process.tail() for process in self.processes)
 
     def closing(self, app):
-        def close():
-            # Or each AsyncResult, when collected, would try to reach a server that has gone.
-            if consumer := getattr(app._backend, "result_consumer", None):
-                with contextlib.suppress(Exception):
-                    consumer.stop()
-                consumer._pubsub = None
-            if allot := getattr(app, "allot", None):
-                allot.reset()
-            app.close()
-
-        self.callback(close)
+        self.callback(app.close)
+        self.callback(forget_connections, app)
         return app
 
 

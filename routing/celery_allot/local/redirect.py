@@ -66,7 +66,7 @@ def _apply(app: Any) -> None:
         _set_variables(dict.fromkeys(addresses.SETTINGS))
     if app is not None:
         _apply_settings(app)
-        _forget_connections(app)
+        forget_connections(app)
     # `reserve` and `@shared_task` use the current app, which is else the last one imported.
     if _active:
         _active[-1].app.set_current()
@@ -86,7 +86,7 @@ def _apply_settings(app: Any) -> None:
         app.conf.changes.update(settings)
 
 
-def _forget_connections(app: Any) -> None:
+def forget_connections(app: Any) -> None:
     """Celery has no public way to drop the pools and the backend that it caches."""
     backend = app._backend
     if consumer := getattr(backend, "result_consumer", None):
