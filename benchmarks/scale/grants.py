@@ -3,7 +3,7 @@
 import itertools
 import random
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from benchmarks.scale.fleet import Fleet, shape
@@ -12,7 +12,8 @@ from tests.support.simulator import Worker
 
 PLAIN = shape({"cpu": 1, "db": 1})
 _GB = 10**9
-_TURN = 25
+# Whole journals, since one sync in 33 writes what the others have put off.
+_TURN = 66
 
 
 class Cost(NamedTuple):
@@ -55,28 +56,23 @@ def _step(fleet: Fleet, worker: Worker) -> tuple[int, int, int]:
 
 
 def compare(fleets: Sequence[Fleet], releases: int) -> list[Cost]:
-    """The fleets take short turns, so that a slow spell of the machine hits them all alike."""
-    steps: list[list[tuple[int, int, int]]] = [[] for _ in fleets]
+    """The fleets take short turns, so that a slow spell of the machine hits them all alike.
+
+    Redis times by the wall clock, so only the median of those is safe from other processes.
+    """
     workers = [itertools.cycle(fleet.workers) for fleet in fleets]
-    while len(steps[0]) < releases:
-        for fleet, turns, found in zip(fleets, workers, steps, strict=True):
-            for _ in range(_TURN):
-                worker = next(turns)
-                while not (worker.held or fleet.claim(worker)):
-                    worker = next(turns)
-                found.append(_step(fleet, worker))
-    return [_cost(found) for found in steps]
+    rounds = [list(map(_turn, fleets, workers)) for _ in range(releases // _TURN)]
+    return [
+        Cost(*map(statistics.median, zip(*turns, strict=True)))
+        for turns in zip(*rounds, strict=True)
+    ]
 
 
-def _cost(steps: Sequence[tuple[int, int, int]]) -> Cost:
-    # Redis times by the wall clock, so only medians are safe from other processes. A release may
-    # grant none or several, and each such kind gets a median of its own.
-    by_grants: dict[int, list[int]] = {}
-    for _, spent, grants in steps:
-        by_grants.setdefault(grants, []).append(spent)
-    spent = sum(statistics.median(times) * len(times) for times in by_grants.values())
-    grants = sum(grants * len(times) for grants, times in by_grants.items())
-    return Cost(spent / grants, statistics.median(submit for submit, _, _ in steps))
+def _turn(fleet: Fleet, workers: Iterator[Worker]) -> Cost:
+    busy = (worker for worker in workers if worker.held or fleet.claim(worker))
+    steps = [_step(fleet, worker) for worker in itertools.islice(busy, _TURN)]
+    submits, releases, grants = map(sum, zip(*steps, strict=True))
+    return Cost(releases / grants, submits / _TURN)
 
 
 def cpu_for_a_task(fleet: Fleet, tasks: int, batch: int) -> float:
