@@ -20,7 +20,7 @@ from celery_allot.operations.replay import Replay
 from celery_allot.operations.revoke import revoke_before_broadcast
 from celery_allot.operations.sweep import Sweep
 from celery_allot.permits.permit import Permit
-from celery_allot.publish import duplicates, errbacks, spelling, upstream
+from celery_allot.publish import duplicates, errbacks, replayed, spelling, upstream
 from celery_allot.publish.eager import apply_with_lease
 from celery_allot.publish.groups import check_and_send
 from celery_allot.publish.sender import Sender
@@ -52,6 +52,7 @@ class Allot:
         upstream.around_group(spelling.check_group)
         upstream.track_celerys_sending()
         upstream.around_native_join(duplicates.join)
+        upstream.amend_news(replayed.latest)
         upstream.around_apply(apply_with_lease)
         upstream.around_errbacks(errbacks.call_errbacks, errbacks.call_or_send)
         upstream.around_purge(purge_from_python, purge_from_command)

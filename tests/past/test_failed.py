@@ -1,8 +1,11 @@
 """Failed calls are kept and replayed, and waiting ones can leave for the broker."""
 
 import json
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE
 
 import pytest
 from celery import group
@@ -13,6 +16,17 @@ from celery_allot.local import LocalCluster
 from tests.past.books import allot, deliver, deliver_soon, query
 from tests.past.conftest import APP
 from tests.support.gates import jotted, values
+
+POLLER = """
+import sys
+from tests.past.books import app
+
+for _ in sys.stdin:
+    try:
+        print(app.AsyncResult(sys.argv[1]).get(timeout=0.2))
+    except Exception as error:
+        print(type(error).__name__)
+"""
 
 
 def kept(**wanted):
@@ -72,6 +86,30 @@ def test_the_sender_waits_for_the_outcome_of_a_replay(cluster, log, has_waited_f
     finally:
         allot.unpause("db")
     assert sent.get(timeout=30) == "again"
+
+
+def test_a_process_that_only_polls_gets_the_outcome_of_a_replay(cluster, log):
+    allot.pause("db")
+    id = deliver.delay("again", str(log)).id
+    command = [sys.executable, "-c", POLLER, id]
+    with subprocess.Popen(command, env=cluster.env, stdin=PIPE, stdout=PIPE, text=True) as poller:
+
+        def poll():
+            print(file=poller.stdin, flush=True)
+            return poller.stdout.readline().strip()
+
+        seen = [poll()]
+        allot.unpause("db")
+        cluster.wait_until(lambda: id in kept())
+        seen.append(poll())
+        mend(log)
+        allot.pause("db")
+        allot.replay(id=id)
+        seen.append(poll())
+        allot.unpause("db")
+        cluster.settle()
+
+        assert [*seen, poll()] == ["TimeoutError", "ValueError", "TimeoutError", "again"]
 
 
 def test_racing_replays_send_each_call_once(cluster, log):

@@ -66,8 +66,8 @@ class Replay:
         task.sizes, task.shadow, task.replays = record.sizes, record.shadow, record.uid
         task.line = shapes.varied_line(shape) if record.line else None
         task.time_limit, task.affinity = record.time_limit, record.affinity
-        # Whoever waits for its result would else get the old failure. A sender that has been told
-        # of that believes it if the store has nothing, so it is not enough to forget it.
+        # Whoever waits for its result would else get the old failure. To forget that would not do:
+        # see publish/replayed.py.
         backend = (self._ctx.app.tasks.get(record.name) or self._ctx.app).backend
         if backend.persistent and not isinstance(backend, DisabledBackend):
             for id in (record.id, *_later_ids(self._ctx, envelope)):

@@ -251,8 +251,6 @@ class Sender:
             # A worker that has the task hands it to the ledger, if it has labels there.
             in_turn = declared is None and catalogue.may_be_ordered(ctx, name)
             return _InTurn(ctx, producer, task_id) if in_turn else producer
-        if request.keep_failed:
-            upstream.check_failures_in_the_store(ctx.app.backend)
         if first_protocol:
             body, converted = upstream.as_second_protocol({}, body)
             # Where the rest of the sending side looks for them.

@@ -17,7 +17,8 @@ from celery import _state, canvas, states
 from celery.app import base, utils
 from celery.app.control import Control
 from celery.app.task import Context, Task
-from celery.backends.base import Backend, BaseKeyValueStoreBackend
+from celery.backends.base import Backend
+from celery.backends.redis import RedisBackend, ResultConsumer
 from celery.exceptions import TimeoutError as CeleryTimeoutError
 from celery.result import ResultSet, assert_will_not_block
 from celery.utils.saferepr import saferepr
@@ -57,6 +58,23 @@ def around_group(wrapper: Function) -> None:
 
 def around_native_join(wrapper: Function) -> None:
     _around(ResultSet, "join_native", wrapper)
+
+
+@functools.cache
+def amend_news(amend: Function) -> None:
+    """Has what a Redis result backend hears pass `amend(backend, meta)` before a result gets it."""
+
+    def hear(stock: Function, consumer: Any, meta: Any, message: Any) -> None:
+        stock(consumer, amend(consumer.backend, meta) if message else meta, message)
+
+    def recall(_: Function, backend: Any, result: Any) -> None:
+        meta = amend(backend, backend._pending_messages.take(result.id))
+        if meta["status"] not in states.READY_STATES:
+            raise backend._pending_messages.Empty
+        result._maybe_set_cache(meta)
+
+    _around(ResultConsumer, "on_state_change", hear)
+    _around(RedisBackend, "_maybe_resolve_from_buffer", recall)
 
 
 def around_broadcast(wrapper: Function) -> None:
@@ -267,28 +285,6 @@ def poll(result: Any) -> None:
 
 def is_polled(result: Any) -> bool:
     return isinstance(result, _Polled)
-
-
-def check_failures_in_the_store(backend: Any) -> None:
-    """Redis tells a sender of a failure, which it may read only after a replay."""
-    tells = isinstance(backend, BaseKeyValueStoreBackend) and backend.is_async
-    if not tells or "on_state_change" in vars(backend.result_consumer):
-        return
-    consumer, buffer = backend.result_consumer, backend._pending_messages
-    hear, take = consumer.on_state_change, buffer.take
-
-    def latest(meta: Any) -> Any:
-        has_failed = meta["status"] in states.PROPAGATE_STATES
-        stored = has_failed and backend.get(backend.get_key_for_task(meta["task_id"]))
-        return backend.decode_result(stored) if stored else meta
-
-    def take_latest(task_id: str) -> Any:
-        if (meta := latest(take(task_id)))["status"] not in states.READY_STATES:
-            raise buffer.Empty
-        return meta
-
-    consumer.on_state_change = lambda meta, news: hear(latest(meta) if news else meta, news)
-    buffer.take = take_latest
 
 
 def as_second_protocol(headers: Mapping[str, Any], body: Mapping[str, Any]) -> tuple[Any, Any]:
