@@ -13,7 +13,7 @@ from celery.exceptions import TimeoutError as CeleryTimeoutError
 
 from celery_allot import gang
 from celery_allot.local import LocalCluster
-from tests.past.books import allot, deliver, deliver_soon, query
+from tests.past.books import allot, app, count, deliver, deliver_soon, query
 from tests.past.conftest import APP
 from tests.support.gates import jotted, values
 
@@ -113,7 +113,7 @@ def test_a_process_that_only_polls_gets_the_outcome_of_a_replay(cluster, log):
 
 
 def test_racing_replays_send_each_call_once(cluster, log):
-    group(deliver.s(n, str(log)) for n in range(200)).delay()
+    sent = group(deliver.s(n, str(log)) for n in range(200)).delay()
     cluster.settle()
     mend(log)
 
@@ -121,6 +121,42 @@ def test_racing_replays_send_each_call_once(cluster, log):
         assert sum(operators.map(lambda _: allot.replay(), range(3))) == 200
     cluster.settle()
     assert [int(n) for n, _ in jotted(log)] == list(range(200))
+    assert [app.AsyncResult(each.id).result for each in sent.results] == list(range(200))
+
+
+def test_a_call_that_fails_again_keeps_its_first_place(cluster, log):
+    ids = [deliver.delay(n, str(log)).id for n in range(3)]
+    cluster.settle()
+    allot.replay(id=ids[0])
+    cluster.settle()
+    mend(log)
+
+    assert allot.replay() == 3
+    cluster.settle()
+    assert [int(n) for n, _ in jotted(log)] == [0, 1, 2]
+
+
+def test_a_replay_does_not_read_the_old_failure(cluster, log):
+    id = deliver.delay("again", str(log)).id
+    cluster.settle()
+    app.backend.set(app.backend.get_key_for_task(id), b"what only a worker could unpickle")
+    mend(log)
+
+    assert allot.replay(id=id) == 1
+    assert app.AsyncResult(id).get(timeout=30) == "again"
+
+
+def test_the_body_of_a_later_chord_has_not_failed_after_a_replay(cluster, log):
+    first = deliver.s("first", str(log))
+    body = (first | group(count.si(1), count.si(1)) | count.si(1)).delay()
+    cluster.settle()
+    mend(log)
+    allot.pause("db")
+    allot.replay()
+    state = app.AsyncResult(body.id).state
+    allot.unpause("db")
+
+    assert (state, app.AsyncResult(body.id).get(timeout=30)) == ("PENDING", 1)
 
 
 def test_a_kept_call_is_dropped_after_its_time(cluster, log):

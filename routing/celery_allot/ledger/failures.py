@@ -21,7 +21,7 @@ def newest(reader: Reader, most: int) -> list[Task]:
 
 
 def oldest_first(reader: Reader) -> Iterator[Task]:
-    """Of those that have been sent so far, so that one which fails again is not met twice."""
+    """Of those that have been sent so far, so that it ends. None is met twice."""
     key, start = reader.key("failed_order"), "-inf"
     last = reader.client.command("HGET", reader.key("meta"), "seq") or 0
     options = last, "WITHSCORES", "LIMIT", 0, PAGE
@@ -31,5 +31,7 @@ def oldest_first(reader: Reader) -> Iterator[Task]:
 
 
 def messages(reader: Reader, records: list[Task]) -> dict[str, bytes]:
-    """By id."""
-    return reader.fields("failed_messages", (each.id for each in records), page=len(records))
+    """By id, of those that have not been sent again since they were read."""
+    uids = {each.uid for each in reader.records("failed", (x.id for x in records), Task).values()}
+    ids = (each.id for each in records if each.uid in uids)
+    return reader.fields("failed_messages", ids, page=len(records))

@@ -76,6 +76,7 @@ history              list    ended attempts, newest first
 totals:<...>         hash    their sums by minute, hour and day: see totals.py; expires
 sized:<digest>       list    the memory that some calls with memory_up_to have needed; expires
 failed, failed_...   any     the failed calls that are kept: see lua/store/failures.lua
+replaying            string  the one replay that is sending some of them; expires
 waiting            * hash    the families of a line's labels -> requests in line
 waiting_keys       * hash    key -> requests in line
 counters             hash    delayed, lost, died, oom, waited_ms, waited:<seconds> for buckets,

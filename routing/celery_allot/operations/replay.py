@@ -1,28 +1,32 @@
-"""Sends failed calls again, as they were first sent."""
+"""Sends failed calls again, as they were last sent."""
 
 import contextlib
+import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from celery import states
 from celery.backends.base import DisabledBackend
 from kombu import serialization
 from kombu.exceptions import KombuError
 
 from celery_allot.ledger import failures, shapes
+from celery_allot.ledger.client import Client
 from celery_allot.ledger.schema.sending import Submission
 from celery_allot.ledger.schema.tasks import Task
 from celery_allot.ledger.transitions import BYTES_A_CALL, TASKS_A_CALL
+from celery_allot.model.errors import AllotError
 from celery_allot.model.phrases import count, listing
 from celery_allot.operations.outcomes import Tell, answered
-from celery_allot.publish import header
+from celery_allot.publish import header, replayed
 from celery_allot.publish.submit import new_uid
 from celery_allot.reports.tasks import TaskFilter
 from celery_allot.runtime.app import AppContext
 from celery_allot.runtime.current import HEADER
 from celery_allot.runtime.envelope import Envelope, open_envelope
+
+_STEP_SECONDS = 10
 
 
 class Replay:
@@ -39,14 +43,23 @@ class Replay:
 
     def run(self, tell: Tell) -> int:
         records, sent = self._records(), 0
-        while some := list(islice(records, TASKS_A_CALL)):
-            found = failures.messages(self._ctx.views.reader(), some)
-            pairs = [self._anew(each, found[each.id]) for each in some if each.id in found]
-            is_large = sum(len(message) for _, message in pairs) > BYTES_A_CALL
-            for step in ([pair] for pair in pairs) if is_large else filter(None, [pairs]):
-                tasks, messages = map(list, zip(*step, strict=True))
-                verdict = answered(partial(self._ctx.ledger.submit, tasks, messages, True), tell)
-                sent += len(step) - verdict.gone
+        try:
+            while some := list(islice(records, TASKS_A_CALL)):
+                with _alone(self._ctx.ledger.client):
+                    sent += self._send(some, tell)
+        except Exception:
+            tell(f"The replay has stopped after {count(sent, 'call')}. Run it again for the rest.")
+            raise
+        return sent
+
+    def _send(self, records: list[Task], tell: Tell) -> int:
+        found, sent = failures.messages(self._ctx.views.reader(), records), 0
+        pairs = [self._anew(each, found[each.id]) for each in records if each.id in found]
+        is_large = sum(len(message) for _, message in pairs) > BYTES_A_CALL
+        for step in ([pair] for pair in pairs) if is_large else filter(None, [pairs]):
+            tasks, messages = map(list, zip(*step, strict=True))
+            verdict = answered(partial(self._ctx.ledger.submit, tasks, messages, True), tell)
+            sent += len(step) - verdict.gone
         return sent
 
     def _records(self) -> Iterator[Task]:
@@ -66,19 +79,34 @@ class Replay:
         task.sizes, task.shadow, task.replays = record.sizes, record.shadow, record.uid
         task.line = shapes.varied_line(shape) if record.line else None
         task.time_limit, task.affinity = record.time_limit, record.affinity
-        # Whoever waits for its result would else get the old failure. To forget that would not do:
-        # see publish/replayed.py.
+        # Whoever waits for its result would else get the old failure.
         backend = (self._ctx.app.tasks.get(record.name) or self._ctx.app).backend
         if backend.persistent and not isinstance(backend, DisabledBackend):
             for id in (record.id, *_later_ids(self._ctx, envelope)):
-                if backend.get_state(id) in states.EXCEPTION_STATES:
-                    backend.store_result(id, None, states.PENDING)
+                replayed.forget(backend, id)
         return task, envelope.seal()
+
+
+@contextlib.contextmanager
+def _alone(client: Client) -> Iterator[None]:
+    """Or one replay could forget the new result of a call that another has just sent."""
+    key, own = client.keys("replaying"), new_uid().encode()
+    while client.command("SET", key, own, "NX", "GET", "EX", _STEP_SECONDS) not in (None, own):
+        time.sleep(0.01)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(AllotError):
+            if client.command("GET", key) == own:
+                client.command("DEL", key)
 
 
 def _later_ids(ctx: AppContext, envelope: Envelope) -> Iterator[str]:
     """Celery has stored the failure for the rest of its chain too."""
     accept = serialization.prepare_accept_content(ctx.app.conf.accept_content)
     with contextlib.suppress(KombuError, AttributeError, KeyError, TypeError):
-        for step in envelope.payload(accept)[2]["chain"] or ():
+        steps = list(envelope.payload(accept)[2]["chain"] or ())
+        for step in steps:
             yield from filter(None, [step["options"].get("task_id")])
+            if step.get("subtask_type") == "chord":
+                steps += filter(None, [step["kwargs"].get("body")])

@@ -1,18 +1,25 @@
-"""Redis tells a listener of a failure, which it may read only after a replay."""
+"""Redis tells a listener of a failure, which it may read only after the call has been replayed.
+
+So a replay leaves a mark beside the result that it forgets.
+"""
 
 from typing import Any
 
 from celery import states
+from celery.backends.redis import RedisBackend
+
+_MARK = ".replayed"
+
+
+def forget(backend: Any, id: str) -> None:
+    if isinstance(backend, RedisBackend) and backend.get(backend.get_key_for_task(id)):
+        backend.set(backend.get_key_for_task(id, _MARK), "1")
+    backend.forget(id)
 
 
 def latest(backend: Any, news: Any) -> Any:
     """What the result backend has now, if `news` may be out of date."""
-    if news["status"] not in states.PROPAGATE_STATES or not _keeps_failed_calls(backend.app):
+    is_failure = news["status"] in states.PROPAGATE_STATES and hasattr(backend.app, "allot")
+    if not (is_failure and backend.get(backend.get_key_for_task(news["task_id"], _MARK))):
         return news
-    stored = backend.get(backend.get_key_for_task(news["task_id"]))
-    return backend.decode_result(stored) if stored else news
-
-
-def _keeps_failed_calls(app: Any) -> bool:
-    has_tasks = hasattr(app, "allot") and (app.finalized or app.autofinalize)
-    return has_tasks and any(getattr(x, "keep_failed", None) for x in [*app.tasks.values()])
+    return {"task_id": news["task_id"]} | backend.get_task_meta(news["task_id"], cache=False)

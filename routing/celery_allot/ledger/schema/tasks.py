@@ -239,7 +239,7 @@ class Task(Record, kw_only=True):
     first_at: int | None = None
     """Of a retry: the `at` of its call."""
     origin: int | None = None
-    """With `keep_failed`: the place of the first of its retries."""
+    """With `keep_failed`: the place of the first of its retries and replays."""
     eta: int | None = None
     expires: int | None = None
     keep: int | None = None

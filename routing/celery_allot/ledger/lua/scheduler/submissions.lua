@@ -47,7 +47,8 @@ function submissions.add(given, is_refusable)
   local first = is_mergeable and duplicates.absorb(task)
   if first or refused then return first and { why = 'duplicate', first = first } or refused end
   task.seq = tasks.next_seq()
-  task.origin = before and failures.length_for(task) and (before.origin or before.seq) or nil
+  task.origin = before and failures.length_for(task) and (before.origin or before.seq)
+    or given.replays and failures.place_of(task.id) or nil
   task.first_at = before and before.id == task.id and (before.first_at or before.at) or nil
   take_place(task, given, before)
   tasks.create(task)

@@ -52,6 +52,10 @@ function failures.keep(task, why, error)
   failures.tidy()
 end
 
+function failures.place_of(id)
+  return tonumber(call('ZSCORE', prefix .. 'failed_order', id))
+end
+
 -- For a submission that sends one again.
 function failures.has(given)
   return (records.decode('', '', call('HGET', prefix .. 'failed', given.id)) or NONE).uid == given.replays
