@@ -65,7 +65,10 @@ function grants.make(line, plan, targets, tenure)
   end
   if plan.parts[1].bundle.batch then plan, targets = batches.fill(line, task, plan, targets) end
   local order = line.order
-  if line.keys then shares.begin(task, line, plan) end
+  if line.keys then
+    shares.begin(task, line, plan)
+    waiting.note_pass(line, plan, targets[1].host.name)
+  end
   waiting.remove(task, line)
   idle.note_grant(line)
   prepayments.take_over(plan)

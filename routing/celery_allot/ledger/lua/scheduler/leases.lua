@@ -151,6 +151,7 @@ end
 function leases.give_back(task, label)
   local part = setmetatable({ needs = { [label] = task.needs[label] } }, { __index = task })
   book(part, -1)
+  shares.give_back(task, label)
   task.given_back = records.with(task.given_back, label, { amount = task.needs[label], since = now })
   local devices = records.with(task.devices, label, nil)
   task.needs, task.devices = records.with(task.needs, label, nil), next(devices) and devices or nil

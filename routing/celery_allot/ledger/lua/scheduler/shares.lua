@@ -1,8 +1,8 @@
 -- Keys share what is scarce by use, in proportion to their weights.
 --
 -- A line that is about to be granted, or to hold back, first offers its turn to the rival whose keys have used
--- least of what the line needs. The rival is then called: it keeps the turn until there is a grant, or it waits for
--- something else.
+-- least of what is short (use.lua). The rival is then called: it keeps the turn until there is a grant, or it waits
+-- for something else.
 --
 -- Each limit is a resource, and so are the hosts, of whose quotas a call's largest share counts. A call costs
 -- amount × time, or what its start spends. Time is charged as it passes, and the length of the key's last call
@@ -38,7 +38,7 @@ end
 local function rival_in(wait_set, line, best, host)
   for _ = 1, LOOKS do
     local rival = ranking.first(line, wait_set, host)
-    if not rival or rival == line or not precedes(rival, best, use.resources(line)) then break end
+    if not rival or rival == line or not precedes(rival, best, use.resources(line, wait_set, rival)) then break end
     if host and not placement.suits(host, plans.of(rival.shape), rival.order, 'ever') then break end
     if rival.order > line.order then return rival end
     -- It has had its look already, and must not hide those behind it.
@@ -49,7 +49,8 @@ end
 
 -- Keys that have used nothing could keep coming for ever. So a head lets one round of later ones by, and no more.
 local function has_patience(line, rival)
-  if rival.seq < line.seq or highest_level(use.resources(line), rival, line) ~= 0 then return true end
+  local resources = use.resources(line, rival.wait_set, rival)
+  if rival.seq < line.seq or highest_level(resources, rival, line) ~= 0 then return true end
   line.patience = (line.patience or math.max(meta.keyed, LEAST_ROUND)) - 1
   lines.save(line)
   return line.patience >= 0
@@ -77,7 +78,7 @@ function shares.give_way(line, plan, host, is_due)
     if not seen[wait_set] then seen[wait_set], best = true, rival_in(wait_set, line, best, suiting) end
   end
   local kin = line.keys[2] and ranking.first_of_kin(line)
-  if kin and kin.order > line.order and precedes(kin, line, use.resources(line)) then best = kin end
+  if kin and kin.order > line.order and precedes(kin, line, use.resources(line, line.wait_set, kin)) then best = kin end
   if line.wait_set then look_in(line.wait_set) end
   for _, need in ipairs(plan.needs) do
     if meta.parked[need.kind.name] then look_in(need.id) end
@@ -96,11 +97,16 @@ function shares.give_way(line, plan, host, is_due)
   return true
 end
 
-local function share_of_hosts(plan)
-  local amounts, largest = {}, 0
+local function asked_of_hosts(plan)
+  local amounts = {}
   for _, part in ipairs(plan.parts) do
     for label, amount in pairs(part.own) do amounts[label] = (amounts[label] or 0) + amount end
   end
+  return amounts
+end
+
+local function share_of_hosts(amounts)
+  local largest = 0
   for label, amount in pairs(amounts) do
     local capacity = store.number('capacity', label)
     if capacity > 0 then largest = math.max(largest, amount / capacity) end
@@ -108,9 +114,18 @@ local function share_of_hosts(plan)
   return largest
 end
 
+-- A key with no weight has the highest of its call's, or it would undo that of a tenant whose own it is.
+local function weight_of(key, line)
+  local own, highest = (labels.spec(key) or NONE).weight, UNIT
+  for _, each in ipairs(not own and line.keys[2] and line.keys or NONE) do
+    highest = math.max(highest, (labels.spec(each) or NONE).weight or UNIT)
+  end
+  return (own or highest) / UNIT
+end
+
 -- Returns an entry of `task.use`. `start` is what a start costs, and `rate` what a second does.
-local function charge(resource, key, start, rate, priority)
-  local name, weight = resource .. key, ((labels.spec(key) or NONE).weight or UNIT) / UNIT
+local function charge(resource, key, start, rate, line)
+  local name, weight, priority = resource .. key, weight_of(key, line), line.shape.priority or 0
   local account = use.of(name)
   local entry = { account = name, start = start / weight, rate = rate / weight }
   entry.ahead = entry.rate * (account.length or SHORTEST)
@@ -133,13 +148,13 @@ end
 
 -- Charges a grant, and notes in `task.use` what its end has to undo.
 function shares.begin(task, line, plan)
-  local on_hosts, priority, entries = share_of_hosts(plan), line.shape.priority or 0, {}
+  local on_hosts, entries = share_of_hosts(asked_of_hosts(plan)), {}
   for _, key in ipairs(line.keys) do
-    entries[#entries + 1] = charge(use.HOSTS, key, 0, on_hosts, priority)
+    entries[#entries + 1] = charge(use.HOSTS, key, 0, on_hosts, line)
     for _, need in ipairs(plan.needs) do
       local share, period = need.amount / need.whole, need.kind.period and need.kind.period(need.value) / SECOND
       if is_shared(need, key, line) then
-        local entry = charge(need.id .. '\n', key, share * (period or 0), period and 0 or share, priority)
+        local entry = charge(need.id .. '\n', key, share * (period or 0), period and 0 or share, line)
         if period then entry.limit, entry.each = need.id, entry.start / need.amount end
         entries[#entries + 1] = entry
       end
@@ -155,20 +170,45 @@ function shares.settle(task, id, more)
   end
 end
 
--- For the end of a lease, a gang or a reservation.
-function shares.finish(task, began)
-  if not task.use then return end
+-- Stops charging the entries that `is_over`, or all.
+local function close(task, began, is_over)
   local calls, since = slots.run_of(task)
-  local length, has_fallen = (now - since) / SECOND / calls, false
+  local length, has_fallen, left = (now - since) / SECOND / calls, false, nil
   for _, entry in ipairs(task.use.entries) do
-    local short = math.max(SHORTEST - length, 0) * calls * entry.rate
-    local account = use.add(entry.account, (began and (calls - 1) * entry.start + short or -entry.start) - entry.ahead)
-    account.running = (account.running or 0) > 1 and account.running - 1 or nil
-    account.rate = account.running and math.max(account.rate - entry.rate, 0)
-    account.length = began and math.max(length, SHORTEST) or account.length
-    has_fallen = has_fallen or not began or entry.ahead > 2 * math.max(length, SHORTEST) * entry.rate
+    if is_over and not is_over(entry) then
+      left = records.with(left, #(left or NONE) + 1, entry)
+    else
+      local short = math.max(SHORTEST - length, 0) * calls * entry.rate
+      local unpaid = began and (calls - 1) * entry.start + short or -entry.start
+      local account = use.add(entry.account, unpaid - entry.ahead)
+      account.running = (account.running or 0) > 1 and account.running - 1 or nil
+      account.rate = account.running and math.max(account.rate - entry.rate, 0)
+      account.length = began and math.max(length, SHORTEST) or account.length
+      has_fallen = has_fallen or not began or entry.ahead > 2 * math.max(length, SHORTEST) * entry.rate
+    end
   end
   local line = (has_fallen or calls > 1) and lines.get(task.use.line)
-  task.use = nil
+  task.use = left and { line = task.use.line, entries = left }
   if line then ranking.add(line) end
+end
+
+-- Before a running task gives a label back.
+function shares.give_back(task, label)
+  if not task.use then return end
+  local had = share_of_hosts(task.needs)
+  local freed = had > 0 and 1 - share_of_hosts(records.with(task.needs, label, nil)) / had or 0
+  close(task, true, function(entry)
+    local id = string.match(entry.account, '^[^\n]*')
+    if id == '' then
+      local account = use.add(entry.account, -freed * entry.ahead)
+      account.rate = account.rate and math.max(account.rate - freed * entry.rate, 0)
+      entry.rate, entry.ahead = entry.rate * (1 - freed), entry.ahead * (1 - freed)
+    end
+    return id ~= '' and not entry.limit and select(2, limits.split(id)) == label
+  end)
+end
+
+-- For the end of a lease, a gang or a reservation.
+function shares.finish(task, began)
+  if task.use then close(task, began) end
 end

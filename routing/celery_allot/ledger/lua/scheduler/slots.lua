@@ -108,14 +108,12 @@ function slots.close(task)
   if line then waiting.catch_up(line) end
 end
 
-local function older_of(order, key, own)
-  local found = call('ZRANGE', prefix .. key, '0', '1', 'WITHSCORES')
-  local is_own = found[1] == own
-  return math.min(order, tonumber(found[is_own and 4 or 2]) or order), is_own
-end
-
--- The order of the oldest other line that the end of one of this line's leases would wake.
-function slots.oldest_rival(line, plan, host)
+-- The order of the oldest other line that the end of one of this line's leases would wake, `from` an order on.
+function slots.oldest_rival(line, plan, host, from)
+  local function older_of(order, key, own)
+    local found = call('ZRANGEBYSCORE', prefix .. key, from or '-inf', '+inf', 'WITHSCORES', 'LIMIT', '0', '2')
+    return math.min(order, tonumber(found[found[1] == own and 4 or 2]) or order)
+  end
   local order, parked = math.huge, meta.parked
   for _, need in ipairs(plan.needs) do
     if parked[need.kind.name] then order = older_of(order, 'wait_set:' .. need.id, line.id) end

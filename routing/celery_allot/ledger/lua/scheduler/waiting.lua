@@ -1,8 +1,8 @@
 -- Requests of one shape wait in one line, and only its head is looked at. A line's order is its
 -- priority, then its head's place in time. A line with a key has a turn instead, a new one after each grant,
 -- which it may pass to a key that has used less (shares.lua). Places are even and turns are odd, so no two
--- lines have the same order. Turns stay between the last place served and the next one given out, so that
--- neither kind of line starves the other.
+-- lines have the same order. New turns come after each call with no key that a later call with a key has passed,
+-- and no further, so that neither kind of line starves the other.
 --
 -- Calls whose amounts vary share a line too, and name it in `line`. Its shape has the least that any of them
 -- has asked for. A head that does not fit where that would is set apart, in a line of amounts like its own.
@@ -160,7 +160,6 @@ end
 -- is then too early, until `catch_up`.
 function waiting.advance(line, count, uid, seq, served, is_pulled)
   lines.count(line, -count)
-  if served and served > meta.turn and not line.keys then meta.turn = served - 1 end
   if not uid then return close(line) end
   if is_pulled and line.keys then next_turn(count) end
   if is_pulled and (line.keys or not (line.hold or line.victims or line.is_overtaken)) then
@@ -177,6 +176,14 @@ local function take_off(line, uid, served)
   if line.head ~= uid then return lines.count(line, -1) end
   local first = call('ZRANGE', lines.key(line.id), '0', '0', 'WITHSCORES')
   waiting.advance(line, 1, first[1], tonumber(first[2]), served)
+end
+
+-- Before the head of a line with keys is granted on this host.
+function waiting.note_pass(line, plan, host)
+  if meta.lines == meta.keyed or line.seq < meta.turn then return end
+  local latest_turn = waiting.order_of(line, meta.turn)
+  local passed = slots.oldest_rival(line, plan, host, store.digits(latest_turn + 1))
+  if passed < waiting.order_of(line, line.seq) then meta.turn = meta.turn + passed - latest_turn - 1 end
 end
 
 -- Takes a request out of its line. `served` is that line, if the request is being granted.

@@ -1,0 +1,89 @@
+"""What a key uses of one thing, or what others do elsewhere, costs it nothing of another."""
+
+import pytest
+
+from tests.ledger.test_shares import CPU, Contest, Work, assert_shared
+
+
+@pytest.mark.parametrize("spare", [CPU, {"model:m": 1}], ids=["hosts", "a cap"])
+@pytest.mark.parametrize("scarce", ["calls", "tokens", "api"])
+@pytest.mark.parametrize("slots", [8, 32], ids=["too few for a burst", "plenty"])
+def test_the_use_of_what_nobody_waits_for_costs_no_share(rig, scarce, spare, slots):
+    contest, amount = Contest(rig, cpu=8, slots=slots), 100 if scarce == "tokens" else 1
+    for _ in range(3):
+        contest.send(spare | {"team:a": 1}, 1000, name="other")
+    for team in "abcd":
+        contest.add(team, Work({scarce: amount} | ({} if spare == CPU else {"model:m": 0.01}), 0.5))
+    contest.run(until=40 if scarce == "api" else 150)
+
+    assert_shared(contest.spent(scarce, since=20), a=1, b=1, c=1, d=1)
+
+
+def test_the_use_of_a_budget_that_is_left_over_costs_no_share_of_hosts(rig):
+    contest = Contest(rig, cpu=2)
+    for team in "abcd":
+        contest.add(team, Work(CPU | {"tokens": 60 if team == "a" else 1}, 0.5))
+    contest.run(until=60)
+
+    assert_shared(contest.held("cpu"), a=1, b=1, c=1, d=1)
+
+
+def test_a_team_whose_budget_runs_out_gets_hosts_beside_one_that_has_none(rig):
+    contest = Contest(rig, cpu=2)
+    contest.add("a", Work(CPU | {"tokens": 100}, 0.5)), contest.add("b", Work(CPU, 0.5))
+    contest.run(until=100)
+
+    assert contest.spent("tokens")["a"] >= 0.9 * 10_000
+
+
+def test_a_label_is_not_charged_once_it_is_released(rig):
+    class Releasing(Contest):
+        def _note_starts(self):
+            for uid, at in self.starts.items():
+                is_due = self.lengths[uid] > 1 and self.now >= at + 0.19 and uid not in released
+                if is_due:
+                    released.add(uid), rig.amend(uid, "db")
+            super()._note_starts()
+
+    contest, released = Releasing(rig, totals=[("db", 1)], slots=32), set()
+    contest.add("a", Work({"db": 1}, 2.2)), contest.add("b", Work({"db": 1}, 0.2))
+    for step in range(1, 200):
+        contest.run(until=step / 5)
+
+    assert_shared(contest.spent("db"), a=1, b=1)
+
+
+@pytest.mark.parametrize("second", ["model", "tokens"])
+def test_a_weight_holds_when_each_tenant_has_a_second_key(rig, second):
+    contest = Contest(rig, totals=[("db", 1)])
+    rig.set_weight("team:a", 3)
+    for team in "ab":
+        contest.add(team, Work({"db": 1, f"{second}:{team}": 1}, 0.5))
+    contest.run(until=60)
+
+    assert_shared(contest.held("db"), a=3, b=1)
+
+
+@pytest.mark.parametrize("label", ["db", "cpu"])
+def test_a_tenants_backlog_elsewhere_lets_no_later_calls_pass_those_with_no_key(rig, label):
+    contest = Contest(rig, totals=[("db", 1)], cpu=1)
+    contest.send({label: 1}, 0.5)
+    for _ in range(200):
+        contest.send({"gpu": 1, "team:x": 1}, 1)
+    plain = [contest.send({label: 1}, 0.5, name="other") for _ in range(3)]
+    contest.add("a", Work({label: 1}, 0.5))
+    contest.run(until=4.1)
+
+    assert set(plain) <= contest.starts.keys()
+
+
+@pytest.mark.parametrize("label", ["db", "cpu"])
+def test_calls_elsewhere_put_no_tenant_behind_a_later_backlog_with_no_key(rig, label):
+    contest = Contest(rig, totals=[("db", 1)], cpu=1)
+    contest.add("a", Work({label: 1}, 0.5), 40)
+    contest.add(None, Work({label: 1}, 0.5, "other"), 40)
+    contest.add(None, Work({"api": 1}, 0.3), 1)
+    contest.run(until=40)
+
+    starts = contest.spent(label)
+    assert starts["a"] >= starts.total() / 3 and starts[None] >= starts.total() / 5, starts
