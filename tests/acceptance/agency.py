@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from celery import Celery
+from celery import Celery, chain, group
 
 from celery_allot import Allot, current_lease
 
@@ -37,6 +37,13 @@ def flaky(self, tenant, gate):
     if not self.request.retries:
         raise self.retry(countdown=0)
     return tenant
+
+
+@app.task(bind=True, resources=AT_THE_DESK)
+def hand_on(self, tenant, how, gate):
+    wait_at(gate)
+    steps = serve.si(tenant), serve.si(tenant)
+    return self.replace(group(steps) if how == "group" else chain(*steps))
 
 
 @app.task(resources=AT_THE_DESK, unique=True)

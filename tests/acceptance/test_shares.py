@@ -3,11 +3,11 @@
 import uuid
 
 import pytest
-from celery import group
+from celery import chord, group
 
 from celery_allot import AllotError, BacklogFull, ConfigError, UnknownLabel, Unschedulable
 from celery_allot.local import LocalCluster
-from tests.acceptance.agency import allot, ask, flaky, load, refresh, serve
+from tests.acceptance.agency import allot, ask, flaky, hand_on, load, refresh, serve
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +101,73 @@ def test_a_group_that_would_overfill_a_backlog_sends_nothing(cluster, gate):
     whole = group([serve.s("trial") for _ in range(2)]).delay()
     gate.open()
     assert whole.get(timeout=30) == ["trial"] * 2
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        serve.s("trial") | serve.s(),
+        chord([serve.s("trial"), serve.s("paid")], serve.si("paid")),
+        group(serve.s("trial"), serve.s("paid")) | serve.si("paid") | serve.s(),
+    ],
+    ids=["chains", "chords", "chords that go on"],
+)
+def test_the_first_steps_of_a_groups_members_count(cluster, gate, member):
+    block(cluster, gate)
+
+    with pytest.raises(BacklogFull, match="A group with 4 calls for tenant:trial"):
+        group([member.clone() for _ in range(4)]).delay()
+
+    assert allot.label("desk").waiting == 0
+    group([member.clone() for _ in range(3)]).delay()
+    assert allot.label("tenant:trial").waiting == 3
+    gate.open()
+
+
+def test_a_groups_arguments_reach_the_first_steps_of_its_members(cluster):
+    members = [serve.s() | serve.s(), chord([serve.s(), serve.s()], serve.si("paid"))]
+
+    assert group(members).delay("trial").get(timeout=30) == ["trial", "paid"]
+    with pytest.raises(BacklogFull, match="A group with 4 calls for tenant:trial"):
+        group([serve.s() | serve.s() for _ in range(4)]).delay("trial")
+
+
+def test_a_group_needs_no_room_for_its_duplicates_or_its_delayed_calls(cluster, gate):
+    block(cluster, gate)
+    later = group([serve.s("trial") for _ in range(5)]).apply_async(countdown=0.5)
+    gate.open()
+    assert later.get(timeout=30) == ["trial"] * 5
+    assert group([refresh.s("trial") for _ in range(5)]).delay().get(timeout=30) == ["trial"] * 5
+
+
+def test_a_full_backlog_refuses_no_duplicate_with_an_id_or_a_chain(cluster, gate):
+    block(cluster, gate)
+    serve.delay("trial"), serve.delay("trial"), refresh.delay("trial")
+
+    sent = [refresh.apply_async(["trial"], task_id="mine"), (refresh.s("trial") | serve.s())()]
+
+    gate.open()
+    assert [each.get(timeout=30) for each in sent] == ["trial"] * 2
+
+
+@pytest.mark.parametrize(("how", "result"), [("group", ["trial"] * 2), ("chain", "trial")])
+def test_a_full_backlog_refuses_no_replacement(cluster, gate, how, result):
+    sent = hand_on.delay("trial", how, gate)
+    cluster.wait_until(cluster.runs)
+    for _ in range(3):
+        serve.delay("trial")
+
+    gate.open()
+
+    assert sent.get(timeout=30) == result
+
+
+@pytest.mark.parametrize("typed", ["max_waiting=5", "max-waiting:5", "Max waiting: 5"])
+def test_a_live_limit_is_named_as_people_type_it(cluster, typed):
+    allot.set_limit("tenant:typed", typed)
+
+    assert allot.label("tenant:typed").limits["max_waiting"] == 5
+    allot.reset_limit("tenant:typed")
 
 
 def test_a_full_backlog_refuses_no_retry_and_no_later_step(cluster, gate):

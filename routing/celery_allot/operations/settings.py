@@ -10,14 +10,14 @@ from celery_allot.model.limits.window import Window
 from celery_allot.model.quota_values import IDS
 from celery_allot.model.wording import did_you_mean, show
 
-_NAMED = re.compile(r"\s*([a-z_]+)\s*:(.*)", re.IGNORECASE | re.DOTALL)
+_NAMED = re.compile(r"\s*([a-z][a-z_ -]*?)\s*[:=](.*)", re.IGNORECASE | re.DOTALL)
 _HAS_PERIOD = re.compile(r"/|\bper\b", re.IGNORECASE)
 
 
 def kind_named(name: object) -> Kind:
     live = [kind for kind in KINDS.values() if kind.can_be_live]
     kinds = {word: kind for kind in live for word in (kind.noun, kind.setting)}
-    if found := kinds.get(str(name).strip().lower()):
+    if found := kinds.get(re.sub("[ -]", "_", str(name).strip().lower())):
         return found
     raise ConfigError(
         f"{show(name)} is no kind of limit that can be set live.{did_you_mean(name, kinds)} "

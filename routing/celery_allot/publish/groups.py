@@ -3,16 +3,25 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from celery_allot.model.errors import LedgerNotReady
 from celery_allot.model.request import OPTION_NAMES
 from celery_allot.publish import duplicates, refusals, upstream
-from celery_allot.publish.declared import declared_options, request_of
+from celery_allot.publish.declared import Options, declared_options, request_of
 from celery_allot.publish.sender import broker_errors
 from celery_allot.publish.submit import batched, patiently
 from celery_allot.runtime import current
 from celery_allot.runtime.app import AppContext, app_context
+
+Args = tuple[Any, ...]
+
+
+class _Member(NamedTuple):
+    task: str
+    args: Args
+    kwargs: Options
+    options: Options
 
 
 def check_and_send(
@@ -25,11 +34,11 @@ def check_and_send(
 ) -> Any:
     # What Celery sends for a task has no caller to tell: each refusal goes to its own step.
     if hasattr(whole.app, "allot") and not upstream.sent_by_celery():
-        ctx, shared = app_context(whole.app), whole.options | options
-        calls = Counter[str]()
-        for member in _members(whole):
-            calls.update(_check(ctx, member, tuple(args or ()), kwargs or {}, shared))
-        if calls and not ctx.app.conf.task_always_eager:
+        ctx, places = app_context(whole.app), set[tuple[str, object]]()
+        for member in _members(whole["kwargs"]["tasks"], tuple(args or ()), kwargs or {}, {}):
+            places.update(_check(ctx, member, whole.options | options))
+        calls = Counter(label for label, _ in places)
+        if calls and not (ctx.app.conf.task_always_eager or upstream.is_replacing()):
             with broker_errors(), contextlib.suppress(LedgerNotReady):
                 patiently(lambda: refusals.check_backlogs(ctx, calls))
         # A generator may take its time, and what it has yielded should start meanwhile.
@@ -40,34 +49,41 @@ def check_and_send(
     return send(whole, args, kwargs, *more, **options)
 
 
-def _members(whole: Any) -> Iterator[Any]:
-    """Members from a generator are sent as it yields them, and so checked one by one."""
-    tasks = whole["kwargs"]["tasks"]
-    for member in tasks if type(tasks) in (list, tuple) else ():
-        if member.get("subtask_type") == "group":
-            yield from _members(member)
-        elif not member.get("subtask_type"):
-            yield member
+def _members(tasks: Any, args: Args, kwargs: Options, options: Options) -> Iterator[_Member]:
+    """The calls that are sent at once. Those from a generator are checked one by one as it goes."""
+    for step in tasks if type(tasks) in (list, tuple) else ():
+        kind, parts = step.get("subtask_type"), step.get("kwargs") or {}
+        own = tuple(step.get("args") or ())
+        given = {**(step.get("options") or {}), **options}
+        passed, named = (own, {}) if step.get("immutable") else ((*args, *own), kwargs)
+        if not kind:
+            yield _Member(step["task"], passed, {**parts, **named}, given)
+        elif kind == "group":
+            yield from _members(parts["tasks"], args, kwargs, options)
+        elif kind == "chord":
+            header = [parts["header"]] if isinstance(parts["header"], Mapping) else parts["header"]
+            yield from _members(header, passed, {**parts.get("kwargs", {}), **kwargs}, given)
+        elif kind == "chain" and type(parts["tasks"]) in (list, tuple):
+            yield from _members(parts["tasks"][:1], passed, kwargs, given)
 
 
-def _check(
-    ctx: AppContext, member: Any, args: tuple[Any, ...], kwargs: Any, shared: Mapping[str, Any]
-) -> list[str]:
-    """Returns its labels."""
-    given = {**(member.get("options") or {}), **shared}
+def _check(ctx: AppContext, member: _Member, shared: Options) -> list[tuple[str, object]]:
+    """Returns the place that it takes in the backlog of each of its labels."""
+    given = {**member.options, **shared}
     options = {name: given[name] for name in OPTION_NAMES if given.get(name) is not None}
-    declared = declared_options(ctx, member["task"])
+    declared = declared_options(ctx, member.task)
     if declared is None or not (declared or options):
         return []
     attempt = current.running.attempt
     inherited = current.reservation.get() or (attempt and attempt.header.get("within"))
     borrows = options.pop("within", inherited)
-    if member.get("immutable"):
-        args, kwargs = (), {}
-    call = (*args, *(member.get("args") or ())), {**(member.get("kwargs") or {}), **kwargs}
-    serializer = given.get("serializer") or ctx.app.tasks[member["task"]].serializer
-    name, request = request_of(ctx, member["task"], options, lambda: call, serializer)
-    duplicates.of_call(ctx, member["task"], options, lambda: call, serializer)
+    serializer = given.get("serializer") or ctx.app.tasks[member.task].serializer
+    asked = ctx, member.task, options, lambda: (member.args, member.kwargs), serializer
+    name, request = request_of(*asked)
+    unique = duplicates.of_call(*asked)
     if not borrows and not ctx.app.conf.task_always_eager:
         refusals.check_caps(ctx, name, request)
-    return list(request.needs)
+    # As with a call that is sent alone, those that are delayed need only find the backlog not full.
+    is_delayed = given.get("countdown") or given.get("eta") or request.debounce
+    place = "delayed" if is_delayed else unique.key if unique else object()
+    return [(label, place) for label in request.needs]

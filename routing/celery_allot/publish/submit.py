@@ -173,7 +173,7 @@ def submit(
             return True
         batch.flush()
     is_later = task.handover or task.after or envelope.headers.get("retries")
-    is_first = not (is_later or upstream.sent_by_celery())
+    is_first = not (is_later or upstream.sent_by_celery() or upstream.is_replacing())
     verdict = _park(ctx, [task], [message], is_first and not batch)
     if verdict.refused:
         raise refusals.explain(ctx, who, shape, verdict.refused)

@@ -33,6 +33,7 @@ _IN_THE_BODY = ("args", "kwargs", "callbacks", "errbacks", "chord", "taskset", "
 _SHOWN = 1024
 _TRACER_OPTIONS = frozenset(("parent_id", "root_id", "priority"))
 _sending_for: ContextVar[str | None] = ContextVar("allot_sending_for", default=None)
+_is_replacing: ContextVar[bool] = ContextVar("allot_is_replacing", default=False)
 _has_own_delay: ContextVar[bool] = ContextVar("allot_has_own_delay", default=False)
 
 
@@ -203,13 +204,27 @@ def sent_by_celery() -> bool:
     return bool(_sending_for.get() == task.request.id or task.__module__ == "celery.app.builtins")
 
 
+def is_replacing() -> bool:
+    """Whether a task is sending what it is replaced by."""
+    return _is_replacing.get()
+
+
 def track_celerys_sending() -> None:
-    """Lets `sent_by_celery` know. It comes after `around_group`, whose wrapper asks."""
+    """Lets those two know. It comes after `around_group`, whose wrapper asks."""
     for kind in (canvas.Signature, canvas._chain, canvas._basemap, canvas.group, canvas._chord):
         _around(kind, "apply_async", _send_signature)
     # These send a chord's body, and errbacks.
     _around(Backend, "mark_as_done", _store_success)
     _around(Backend, "mark_as_failure", _store_outcome)
+    _around(Task, "on_replace", _replace)
+
+
+def _replace(send: Function, /, *args: Any, **kwargs: Any) -> Any:
+    token = _is_replacing.set(True)
+    try:
+        return send(*args, **kwargs)
+    finally:
+        _is_replacing.reset(token)
 
 
 def _send_signature(send: Function, /, *args: Any, **options: Any) -> Any:

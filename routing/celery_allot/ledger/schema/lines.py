@@ -148,3 +148,4 @@ class Level(Record, kw_only=True):
     running: int = 0
     length: float | None = None
     call: float | None = None
+    ran_out: int | None = None

@@ -40,11 +40,10 @@ function submissions.add(given, is_refusable)
   senders.note_call((shape.within or NONE).sub)
   for _, uid in ipairs(given.senders or NONE) do senders.note_call(uid) end
   duplicates.describe(task, given, before)
-  local is_first = not (given.gang and given.gang.rank > 0 or task.debounce and duplicates.has_rival(task))
-  local refused = submissions.refusal(given, is_refusable and is_first, shape)
+  local refused = submissions.refusal(given, is_refusable and not (given.gang and given.gang.rank > 0), shape)
   -- A duplicate adds nothing to a backlog.
-  local is_mergeable = given.is_anonymous and task.unique and (not refused or refused.why == 'backlog')
-  local first = is_mergeable and duplicates.absorb(task)
+  if refused and refused.why == 'backlog' and task.unique and duplicates.has_rival(task) then refused = nil end
+  local first = not refused and given.is_anonymous and task.unique and duplicates.absorb(task)
   if first or refused then return first and { why = 'duplicate', first = first } or refused end
   task.seq = tasks.next_seq()
   task.origin = before and failures.length_for(task) and (before.origin or before.seq)
