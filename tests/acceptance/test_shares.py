@@ -145,9 +145,10 @@ def test_a_full_backlog_refuses_no_duplicate_with_an_id_or_a_chain(cluster, gate
     serve.delay("trial"), serve.delay("trial"), refresh.delay("trial")
 
     sent = [refresh.apply_async(["trial"], task_id="mine"), (refresh.s("trial") | serve.s())()]
+    sent += group([refresh.s("trial"), refresh.s("trial")]).delay().results
 
     gate.open()
-    assert [each.get(timeout=30) for each in sent] == ["trial"] * 2
+    assert [each.get(timeout=30) for each in sent] == ["trial"] * 4
 
 
 @pytest.mark.parametrize(("how", "result"), [("group", ["trial"] * 2), ("chain", "trial")])

@@ -28,12 +28,32 @@ def test_the_use_of_a_budget_that_is_left_over_costs_no_share_of_hosts(rig):
     assert_shared(contest.held("cpu"), a=1, b=1, c=1, d=1)
 
 
-def test_a_team_whose_budget_runs_out_gets_hosts_beside_one_that_has_none(rig):
+def test_where_two_things_are_short_the_largest_shares_are_equal(rig):
     contest = Contest(rig, cpu=2)
     contest.add("a", Work(CPU | {"tokens": 100}, 0.5)), contest.add("b", Work(CPU, 0.5))
     contest.run(until=100)
 
-    assert contest.spent("tokens")["a"] >= 0.9 * 10_000
+    shares = {"a": contest.spent("tokens")["a"] / 10_000, "b": contest.held("cpu")["b"] / 200}
+    assert_shared(shares, a=1, b=1)
+
+
+def test_a_rate_that_is_out_only_for_moments_does_not_decide_who_gets_the_hosts(rig):
+    contest = Contest(rig, cpu=1)
+    rig.set_rate("geo", 5, 1)
+    contest.add("a", Work(CPU | {"geo": 1}, 3)), contest.add("b", Work(CPU | {"geo": 1}, 0.15))
+    contest.run(until=70)
+
+    assert contest.held("cpu")["b"] >= 0.3 * 70
+
+
+def test_the_weight_of_a_key_that_tenants_share_leaves_theirs_as_they_are(rig):
+    contest = Contest(rig, totals=[("db", 1)])
+    rig.set_weight("team:a", 3), rig.set_weight("model:m", 10)
+    for team in "ab":
+        contest.add(team, Work({"db": 1, "model:m": 1}, 0.5))
+    contest.run(until=60)
+
+    assert_shared(contest.held("db"), a=3, b=1)
 
 
 def test_a_label_is_not_charged_once_it_is_released(rig):
@@ -53,15 +73,16 @@ def test_a_label_is_not_charged_once_it_is_released(rig):
     assert_shared(contest.spent("db"), a=1, b=1)
 
 
+@pytest.mark.parametrize("weight", [3, 0.25])
 @pytest.mark.parametrize("second", ["model", "tokens"])
-def test_a_weight_holds_when_each_tenant_has_a_second_key(rig, second):
+def test_a_weight_holds_when_each_tenant_has_a_second_key(rig, second, weight):
     contest = Contest(rig, totals=[("db", 1)])
-    rig.set_weight("team:a", 3)
+    rig.set_weight("team:a", weight)
     for team in "ab":
         contest.add(team, Work({"db": 1, f"{second}:{team}": 1}, 0.5))
     contest.run(until=60)
 
-    assert_shared(contest.held("db"), a=3, b=1)
+    assert_shared(contest.held("db"), a=weight, b=1)
 
 
 @pytest.mark.parametrize("label", ["db", "cpu"])

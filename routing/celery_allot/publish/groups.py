@@ -1,7 +1,6 @@
 """Checks every member of a group before the first is sent, so that a fault sends none."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -34,13 +33,12 @@ def check_and_send(
 ) -> Any:
     # What Celery sends for a task has no caller to tell: each refusal goes to its own step.
     if hasattr(whole.app, "allot") and not upstream.sent_by_celery():
-        ctx, places = app_context(whole.app), set[tuple[str, object]]()
+        ctx, places = app_context(whole.app), set[refusals.Place]()
         for member in _members(whole["kwargs"]["tasks"], tuple(args or ()), kwargs or {}, {}):
             places.update(_check(ctx, member, whole.options | options))
-        calls = Counter(label for label, _ in places)
-        if calls and not (ctx.app.conf.task_always_eager or upstream.is_replacing()):
+        if places and not (ctx.app.conf.task_always_eager or upstream.is_replacing()):
             with broker_errors(), contextlib.suppress(LedgerNotReady):
-                patiently(lambda: refusals.check_backlogs(ctx, calls))
+                patiently(lambda: refusals.check_backlogs(ctx, places))
         # A generator may take its time, and what it has yielded should start meanwhile.
         is_listed = type(whole["kwargs"]["tasks"]) in (list, tuple)
         batch = batched(ctx) if is_listed else contextlib.nullcontext()
@@ -63,12 +61,12 @@ def _members(tasks: Any, args: Args, kwargs: Options, options: Options) -> Itera
         elif kind == "chord":
             header = [parts["header"]] if isinstance(parts["header"], Mapping) else parts["header"]
             yield from _members(header, passed, {**parts.get("kwargs", {}), **kwargs}, given)
-        elif kind == "chain" and type(parts["tasks"]) in (list, tuple):
+        # What becomes of a chain's own arguments in a group depends on Celery's version.
+        elif kind == "chain" and type(parts["tasks"]) in (list, tuple) and passed == args:
             yield from _members(parts["tasks"][:1], passed, kwargs, given)
 
 
-def _check(ctx: AppContext, member: _Member, shared: Options) -> list[tuple[str, object]]:
-    """Returns the place that it takes in the backlog of each of its labels."""
+def _check(ctx: AppContext, member: _Member, shared: Options) -> list[refusals.Place]:
     given = {**member.options, **shared}
     options = {name: given[name] for name in OPTION_NAMES if given.get(name) is not None}
     declared = declared_options(ctx, member.task)
@@ -83,7 +81,6 @@ def _check(ctx: AppContext, member: _Member, shared: Options) -> list[tuple[str,
     unique = duplicates.of_call(*asked)
     if not borrows and not ctx.app.conf.task_always_eager:
         refusals.check_caps(ctx, name, request)
-    # As with a call that is sent alone, those that are delayed need only find the backlog not full.
     is_delayed = given.get("countdown") or given.get("eta") or request.debounce
-    place = "delayed" if is_delayed else unique.key if unique else object()
-    return [(label, place) for label in request.needs]
+    call = unique.key if unique else object()
+    return [refusals.Place(label, call, bool(is_delayed)) for label in request.needs]

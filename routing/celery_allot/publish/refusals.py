@@ -1,9 +1,10 @@
 """Decides which requests can never run, and says why."""
 
+import itertools
 import logging
-import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from celery_allot.ledger import shapes
 from celery_allot.ledger.schema.requests import Bundle, Shape
@@ -91,12 +92,29 @@ def check_blocks(ctx: AppContext, who: str, needs: Mapping[str, int]) -> None:
             )
 
 
-def check_backlogs(ctx: AppContext, calls: Counter[str]) -> None:
-    """Refuses a group whole, unless all its calls may wait. `calls` counts them by label."""
-    states = read_labels(ctx.views.reader(), calls, ctx.settings.labels)
-    for label, state in states.items():
-        if state.waiting + calls[label] > (most := state.settings.get("max_waiting", math.inf)):
-            who = f"A group with {count(calls[label], 'call')} for {label}"
+class Place(NamedTuple):
+    """What a member of a group takes in the backlog of one of its labels."""
+
+    label: str
+    call: object
+    """Its unique key, if it has one."""
+    is_delayed: bool
+
+
+def check_backlogs(ctx: AppContext, places: Collection[Place]) -> None:
+    """Refuses a group whole, unless all its calls may wait. A delayed one needs only some room."""
+    client = ctx.ledger.client
+    states = read_labels(ctx.views.reader(), {x.label for x in places}, ctx.settings.labels)
+    bounded = [x for x in places if "max_waiting" in states[x.label].settings]
+    keys = list({x.call for x in bounded if isinstance(x.call, str)})
+    found = client.commands([("EXISTS", client.keys("unique", key)) for key in keys])
+    waiting = set(itertools.compress(keys, found))
+    new = [x for x in bounded if x.call not in waiting]
+    due = Counter(x.label for x in new if not x.is_delayed)
+    for label, calls in Counter(x.label for x in new).items():
+        most = states[label].settings["max_waiting"]
+        if states[label].waiting + max(due[label], 1) > most:
+            who = f"A group with {count(calls, 'call')} for {label}"
             raise limits.KINDS["backlog"].refusal(
                 Refused(who, label, (), most, False, ctx.views.app)
             )

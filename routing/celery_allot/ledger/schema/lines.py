@@ -148,4 +148,8 @@ class Level(Record, kw_only=True):
     running: int = 0
     length: float | None = None
     call: float | None = None
-    ran_out: int | None = None
+    waited: int | None = None
+    is_out: bool = False
+    turned: int | None = None
+    lead: int = 0
+    """These four: see lua/scheduler/scarcity.lua."""

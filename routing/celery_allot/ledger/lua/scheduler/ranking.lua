@@ -45,14 +45,14 @@ end
 -- Lists a line that waits, or brings its entries up to date. Keys that have used nothing go oldest first.
 function ranking.add(line)
   if not (line.keys and line.wait_set) or line.called_at then return end
-  use.note_wait(line)
+  scarcity.note(line)
   local path = path_of(line)
   if not records.are_equal(path, line.path) then
     ranking.remove(line)
     line.path = path
     lines.save(line)
   end
-  local node, resources = node_of(line, 0), use.resources(line, line.wait_set)
+  local node, resources = node_of(line, 0), scarcity.resources(line, line.wait_set)
   for depth, key in ipairs(path) do
     local score = store.digits(use.score(key, resources) or math.max(line.seq, 0) - UNUSED)
     call('ZADD', node, score, key)
@@ -84,14 +84,14 @@ end
 
 -- The first line of a wait set, at the priority of `line`. `is_listed` says that it is one of the below.
 function ranking.first(line, wait_set, is_listed)
-  local first, score = first_under(top(line) .. '\n' .. wait_set, use.resources(line, wait_set), true)
+  local first, score = first_under(top(line) .. '\n' .. wait_set, scarcity.resources(line, wait_set), true)
   if first and is_listed then call('ZADD', top(line), store.digits(score), wait_set) end
   return first
 end
 
 -- The first of the lines that wait with this one, and whose paths start with the same key.
 function ranking.first_of_kin(line)
-  return line.path and (first_under(node_of(line, 1), use.resources(line, line.wait_set)))
+  return line.path and (first_under(node_of(line, 1), scarcity.resources(line, line.wait_set)))
 end
 
 -- The wait sets for hosts that have the least used keys.

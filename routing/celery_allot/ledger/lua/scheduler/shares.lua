@@ -1,8 +1,8 @@
 -- Keys share what is scarce by use, in proportion to their weights.
 --
 -- A line that is about to be granted, or to hold back, first offers its turn to the rival whose keys have used
--- least of what is short (use.lua). The rival is then called: it keeps the turn until there is a grant, or it waits
--- for something else.
+-- least of what is short (scarcity.lua). The rival is then called: it keeps the turn until there is a grant, or it
+-- waits for something else.
 --
 -- Each limit is a resource, and so are the hosts, of whose quotas a call's largest share counts. A call costs
 -- amount × time, or what its start spends. Time is charged as it passes, and the length of the key's last call
@@ -38,7 +38,7 @@ end
 local function rival_in(wait_set, line, best, host)
   for _ = 1, LOOKS do
     local rival = ranking.first(line, wait_set, host)
-    if not rival or rival == line or not precedes(rival, best, use.resources(line, wait_set, rival)) then break end
+    if not rival or rival == line or not precedes(rival, best, scarcity.resources(line, wait_set, rival)) then break end
     if host and not placement.suits(host, plans.of(rival.shape), rival.order, 'ever') then break end
     if rival.order > line.order then return rival end
     -- It has had its look already, and must not hide those behind it.
@@ -49,7 +49,7 @@ end
 
 -- Keys that have used nothing could keep coming for ever. So a head lets one round of later ones by, and no more.
 local function has_patience(line, rival)
-  local resources = use.resources(line, rival.wait_set, rival)
+  local resources = scarcity.resources(line, rival.wait_set, rival)
   if rival.seq < line.seq or highest_level(resources, rival, line) ~= 0 then return true end
   line.patience = (line.patience or math.max(meta.keyed, LEAST_ROUND)) - 1
   lines.save(line)
@@ -78,7 +78,9 @@ function shares.give_way(line, plan, host, is_due)
     if not seen[wait_set] then seen[wait_set], best = true, rival_in(wait_set, line, best, suiting) end
   end
   local kin = line.keys[2] and ranking.first_of_kin(line)
-  if kin and kin.order > line.order and precedes(kin, line, use.resources(line, line.wait_set, kin)) then best = kin end
+  if kin and kin.order > line.order and precedes(kin, line, scarcity.resources(line, line.wait_set, kin)) then
+    best = kin
+  end
   if line.wait_set then look_in(line.wait_set) end
   for _, need in ipairs(plan.needs) do
     if meta.parked[need.kind.name] then look_in(need.id) end
@@ -114,13 +116,14 @@ local function share_of_hosts(amounts)
   return largest
 end
 
--- A key with no weight has the highest of its call's, or it would undo that of a tenant whose own it is.
+-- A key with no weight would undo that of a tenant whose own it is. So it has that of a key with as many calls waiting.
 local function weight_of(key, line)
-  local own, highest = (labels.spec(key) or NONE).weight, UNIT
-  for _, each in ipairs(not own and line.keys[2] and line.keys or NONE) do
-    highest = math.max(highest, (labels.spec(each) or NONE).weight or UNIT)
+  local weight = (labels.spec(key) or NONE).weight
+  for _, each in ipairs(not weight and line.keys[2] and line.keys or NONE) do
+    local its = (labels.spec(each) or NONE).weight
+    if its and lines.waiting(each) == lines.waiting(key) then weight = math.max(weight or 0, its) end
   end
-  return (own or highest) / UNIT
+  return (weight or UNIT) / UNIT
 end
 
 -- Returns an entry of `task.use`. `start` is what a start costs, and `rate` what a second does.
