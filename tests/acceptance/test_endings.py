@@ -96,6 +96,7 @@ def test_a_task_that_always_kills_its_process_is_given_up(cluster, marker):
     with pytest.raises(LeaseLost, match="delivery 3 of 3"):
         shop.poison.delay(str(marker)).get(timeout=60)
     assert marker.read_text() == "xxx"
+    assert "delivery 1 of 3, so it runs again" in "".join(x.log for x in cluster.workers)
 
 
 def test_neither_a_chain_nor_a_chord_hangs_on_a_lost_task(cluster):

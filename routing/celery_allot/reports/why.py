@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from decimal import ROUND_CEILING, Context
 
 from celery_allot.model.phrases import count, duration
 from celery_allot.reports.data import Data, Number, page, table, written
@@ -91,7 +92,9 @@ class Why(Data):
         if self.estimated_start is None:
             return ""
         left = self.estimated_start - self.now
-        when = f"in about {duration(float(f'{left:.2g}'))}" if left >= 1 else "within a second"
+        # Up, so that it is never before a time that the reasons give.
+        rounded = Context(prec=2, rounding=ROUND_CEILING).create_decimal(f"{left:.1f}")
+        when = f"in about {duration(float(rounded))}" if left >= 1 else "within a second"
         return f"Estimated start: {when}."
 
     def __str__(self) -> str:

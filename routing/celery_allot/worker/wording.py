@@ -61,7 +61,9 @@ def lost(record: Task, ending: Ending, acks_late: bool) -> str:
     elif record.gang:
         advice = "A gang fails as a whole: send it again."
     elif acks_late:
-        advice = f"That was delivery {MAX_DELIVERIES} of {MAX_DELIVERIES}, so it is given up."
+        delivery = min(max(record.deliveries - record.excused, 1), MAX_DELIVERIES)
+        then = "runs again" if delivery < MAX_DELIVERIES else "is given up"
+        advice = f"That was delivery {delivery} of {MAX_DELIVERIES}, so it {then}."
     else:
         advice = "It may have done part of its work. To have it run again, set acks_late=True."
     return f"{record.name} {what}. {advice}"

@@ -46,6 +46,7 @@ class PastCause(Record, kw_only=True):
     cause: str
     since: int
     ended: int
+    share: float = 1
 
 
 class Line(Record, kw_only=True):

@@ -1,5 +1,7 @@
 -- The label that a line waits for, which each of its calls takes into the history. `why` gives the whole story.
 
+local SHORTEST = SECOND / 10
+
 local function on_hosts(own)
   local sorted = plans.sorted(own)
   hosts.reindex()
@@ -28,14 +30,24 @@ function causes.of(line, wait_set)
   return plan.lenders and plans.sorted(plan.parts[1].borrowed)[1] or on_hosts(plan.parts[1].own)
 end
 
--- For a line that enters a wait set. Of its earlier causes it keeps the one that has held its head up longest.
+local function length_of(stretch, ready)
+  return (stretch.ended - math.max(stretch.since, ready)) * (stretch.share or 1)
+end
+
+-- For a line that enters a wait set. Of its earlier causes it keeps the one that has held its head up longest. One that
+-- comes again and again, as a rate does, is one stretch, of which it has a `share`.
 function causes.change(line, wait_set)
   local cause, earlier = causes.of(line, wait_set), line.earlier
   if cause == line.cause then return end
-  if line.cause and now - (line.cause_since or now) > SECOND then
+  local last = line.cause and { cause = line.cause, since = line.cause_since or now, ended = now }
+  if last and now - last.since > SHORTEST then
     local ready = (tasks.get(line.head) or NONE).ready or 0
-    if not earlier or now - math.max(line.cause_since, ready) > earlier.ended - math.max(earlier.since, ready) then
-      line.earlier = { cause = line.cause, since = line.cause_since, ended = now }
+    if earlier and earlier.cause == last.cause and last.since - earlier.ended < now - last.since then
+      local since = math.min(math.max(earlier.since, ready), earlier.ended)
+      last.since, last.share = since, (length_of(earlier, since) + now - last.since) / (now - since)
+      line.earlier = last
+    elseif not earlier or length_of(last, ready) > length_of(earlier, ready) then
+      line.earlier = last
     end
   end
   line.cause, line.cause_since = cause, now
@@ -44,5 +56,5 @@ end
 -- For a call that has been in the line since `ready`.
 function causes.of_call(line, ready)
   local earlier = ready and line.earlier
-  return earlier and earlier.ended - math.max(earlier.since, ready) > (now - ready) / 2 and earlier.cause or line.cause
+  return earlier and length_of(earlier, ready) > (now - ready) / 2 and earlier.cause or line.cause
 end
