@@ -2,6 +2,7 @@
 
 import pytest
 
+from celery_allot.ledger.schema.base import pack
 from tests.ledger.test_shares import CPU, Contest, Work, assert_shared
 
 
@@ -54,6 +55,40 @@ def test_the_weight_of_a_key_that_tenants_share_leaves_theirs_as_they_are(rig):
     contest.run(until=60)
 
     assert_shared(contest.held("db"), a=3, b=1)
+
+
+@pytest.mark.parametrize("owner", ["a", "c"])
+def test_a_backlog_for_other_room_on_hosts_costs_no_share_of_a_cap(rig, owner):
+    contest = Contest(rig, cpu=1, totals=[("db", 1)])
+    contest.add(owner, Work(CPU, 1, "other"))
+    contest.add("a", Work({"db": 1}, 2)), contest.add("b", Work({"db": 1}, 0.2))
+    contest.run(until=60)
+
+    assert_shared(contest.held("db"), a=1, b=1)
+
+
+def test_a_weight_holds_for_calls_with_several_keys_of_their_tenants_own(rig):
+    contest = Contest(rig, totals=[("db", 1)])
+    rig.set_weight("team:a", 8)
+    contest.send({"gpu": 1, "team:a": 1}, 1)
+    for team, model in ("ax", "ay", "bz"):
+        contest.add(team, Work({"db": 1, f"model:{model}": 1}, 0.5))
+    contest.run(until=90)
+
+    assert_shared(contest.held("db"), a=8, b=1)
+
+
+@pytest.mark.parametrize("damage", [{"turned": 1}, {"waited": "x"}, {"length": "x"}])
+def test_a_garbled_account_of_use_reads_as_none(rig, damage):
+    contest = Contest(rig)
+    contest.add("a", Work({"calls": 1}, 0.1)), contest.add("b", Work({"calls": 1}, 0.1))
+    contest.run(until=6)
+    for key in rig.redis.keys(rig.client.keys("use", "*")):
+        rig.redis.set(key, pack({"level": 0, "since": 1} | damage))
+    rig.redis.function_flush()
+    contest.run(until=30)
+
+    assert contest.spent("calls", since=10).total() >= 35
 
 
 def test_a_label_is_not_charged_once_it_is_released(rig):

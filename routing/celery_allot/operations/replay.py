@@ -26,7 +26,7 @@ from celery_allot.runtime.app import AppContext
 from celery_allot.runtime.current import HEADER
 from celery_allot.runtime.envelope import Envelope, open_envelope
 
-_STEP_SECONDS = 10
+_STEP_SECONDS = 60
 
 
 class Replay:

@@ -1,7 +1,7 @@
 -- Which resources count when keys are compared: those that calls have lately waited for.
 --
 -- A resource is the hosts or a limit, named as its accounts in use.lua start. Its own account has
---   waited                 when a line with keys last did
+--   waited                 when a line with keys last did; for hosts, each wait set has an account for this
 --   is_out, turned, lead   for a rate or a budget: whether the latest such line did, and since when; and by how much
 --                          that had then outweighed the time in which its calls waited for anything else
 
@@ -42,7 +42,8 @@ end
 function scarcity.note(line)
   local own = resources_of(line)
   local short = short_in(line.wait_set, own)
-  if short and (use.of(short).waited or 0) < now - SECOND then use.add(short, 0).waited = now end
+  local noted = short == use.HOSTS and line.wait_set .. '\n' or short
+  if noted and (use.of(noted).waited or 0) < now - SECOND then use.add(noted, 0).waited = now end
   for resource, period in pairs(own.periods) do
     local account, is_out, most = use.of(resource), resource == short or nil, period + LATELY
     if not account.turned or account.is_out ~= is_out then
@@ -61,7 +62,8 @@ function scarcity.resources(line, wait_set, rival)
   local short = short_in(wait_set, own)
   if not short then return own.all end
   for _, resource in ipairs(own.all) do
-    local account, period = use.of(resource), own.periods[resource]
+    local noted = resource == use.HOSTS and plans.wait_set(plans.of(line.shape), line).name .. '\n' or resource
+    local account, period = use.of(noted), own.periods[resource]
     local is_spent = period and account.turned and (not rival or resources_of(rival).periods[resource])
     if is_spent and lead_of(account, period + LATELY) > 0 then leading[#leading + 1] = resource end
     local is_awaited = resource == short or (account.waited or 0) > now - LATELY - (period or 0)

@@ -116,14 +116,15 @@ local function share_of_hosts(amounts)
   return largest
 end
 
--- A key with no weight would undo that of a tenant whose own it is. So it has that of a key with as many calls waiting.
+-- The weights of a call's keys multiply, or a second key would undo its tenant's. But a key that is mostly other
+-- tenants', such as a model's, takes on the weight of none.
 local function weight_of(key, line)
-  local weight = (labels.spec(key) or NONE).weight
-  for _, each in ipairs(not weight and line.keys[2] and line.keys or NONE) do
+  local weight = 1
+  for _, each in ipairs(line.keys) do
     local its = (labels.spec(each) or NONE).weight
-    if its and lines.waiting(each) == lines.waiting(key) then weight = math.max(weight or 0, its) end
+    if its and (each == key or 2 * lines.waiting(each) > lines.waiting(key)) then weight = weight * its / UNIT end
   end
-  return (weight or UNIT) / UNIT
+  return weight
 end
 
 -- Returns an entry of `task.use`. `start` is what a start costs, and `rate` what a second does.

@@ -71,7 +71,13 @@ function rules.workers(worker, id)
     and are('table', declared, 'quotas', 'sizes')
 end
 
-function rules.use(account) return are('number', account, 'level', 'since') end
+function rules.use(account)
+  for field, value in pairs(account) do
+    if type(value) ~= (field == 'is_out' and 'boolean' or 'number') then return false end
+  end
+  return account.level and account.since and (account.lead or not account.turned)
+end
+
 function rules.affinity(known) return are('number', known, 'processes', 'since') end
 function rules.runs(state) return are('number', state, 'total', 'done', 'failed', 'running', 'outcomes') end
 function rules.throttles(state) return are('number', state, 'token', 'served', 'running', 'ends_at') end
