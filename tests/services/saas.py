@@ -179,6 +179,29 @@ async def fan_out(name, log):
     return "served"
 
 
+@task(name="fan_out_wide", resources={"api:{name}": 1})
+async def fan_out_wide(name):
+    async def call(retry_after):
+        raise Throttled(f"api:{name}", retry_after)
+
+    async with asyncio.TaskGroup() as calls:
+        for retry_after in (0.1, 600, 0.2):
+            calls.create_task(call(retry_after))
+
+
+def _pay(log):
+    with allot.acquire({"lock": 1}):
+        jot(log, "paid")
+
+
+pay = task(_pay, name="pay", run_in="thread")
+
+
+@task(name="pay_from_a_coroutine")
+async def pay_from_a_coroutine(log):
+    await asyncio.to_thread(_pay, log)
+
+
 @task(name="leave_work", resources={"lock": 1})
 async def leave_work(log, how):
     async def in_the_loop():
@@ -283,6 +306,9 @@ def _outcomes(self, items):
         time.sleep(0.01)
     again = "later" in whats and len(items) > 1
     odd = {"bad": ValueError("as asked"), "later": Requeue() if again else "LATER"}
+    odd["cancelled"] = asyncio.CancelledError()
+    if "again" in whats and len(items) > 1:
+        odd["again"] = self.retry(countdown=0, throw=False)
     return [odd.get(what, str(what).upper()) for what in whats if what != "drop"]
 
 

@@ -1,6 +1,7 @@
 """Many small calls run as one, and each keeps its own outcome."""
 
 from collections import Counter
+from concurrent.futures import CancelledError
 from datetime import timedelta
 from itertools import chain
 
@@ -95,6 +96,21 @@ def test_so_it_does_after_self_retry_and_all_go_back_when_throttled(cluster, log
     assert outcomes(send(embed, log, "retry", "retry")) == [MaxRetriesExceededError] * 2
     assert outcomes(send(embed, log, "a", "throttle")) == ["A", "THROTTLE"]
     assert sum(map(len, jotted(log))) == 8
+
+
+def test_one_call_can_be_retried_or_cancelled_alone(cluster, log):
+    assert outcomes(send(embed, log, "a", "again", "cancelled")) == ["A", "AGAIN", CancelledError]
+    assert jotted(log) == [["a", "again", "cancelled"], ["again"]]
+
+
+def test_calls_with_different_soft_time_limits_share_no_batch(cluster, log):
+    allot.pause("db")
+    limits = {"a": None, "b": 20, "c": None, "d": 20}
+    results = [embed.apply_async([[str(log), x]], soft_time_limit=y) for x, y in limits.items()]
+    allot.unpause("db")
+
+    assert outcomes(results) == list("ABCD")
+    assert sorted(jotted(log)) == [["a", "c"], ["b", "d"]]
 
 
 def test_a_wrong_length_fails_the_batch(cluster, log):

@@ -5,9 +5,10 @@ import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from celery.exceptions import SoftTimeLimitExceeded, TaskRevokedError
 
 from celery_allot import Throttled, Unschedulable, reserve
-from tests.services.saas import allot, await_embed, locked, query
+from tests.services.saas import allot, await_embed, locked, pay, pay_from_a_coroutine, query
 from tests.support.gates import jotted
 
 CLUSTER = {"hosts": {"a": {}}}
@@ -122,3 +123,21 @@ def test_a_coroutine_that_a_block_starts_may_wait_for_that_block(cluster):
         return first.token < await started
 
     assert asyncio.run(main())
+
+
+@pytest.mark.parametrize("task", [pay, pay_from_a_coroutine], ids=["thread", "coroutine"])
+def test_a_thread_that_is_terminated_while_it_waits_never_enters_the_block(cluster, log, task):
+    with allot.acquire({"lock": 1}):
+        result = task.delay(str(log))
+        cluster.wait_until(lambda: allot.label("lock").waiting)
+        result.revoke(terminate=True)
+
+        cluster.wait_until(lambda: not allot.label("lock").waiting)
+        with pytest.raises(TaskRevokedError):
+            result.get(timeout=30)
+    assert not log.exists()
+
+
+def test_a_soft_time_limit_ends_a_threads_wait(cluster, log):
+    with allot.acquire({"lock": 1}), pytest.raises(SoftTimeLimitExceeded):
+        pay.apply_async([str(log)], soft_time_limit=0.3).get(timeout=30)

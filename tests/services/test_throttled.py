@@ -7,7 +7,7 @@ from celery.exceptions import TaskRevokedError
 
 from celery_allot import ConfigError
 from tests.services.api import Api
-from tests.services.saas import allot, ask, ask_in_a_process, borrow, probe
+from tests.services.saas import allot, ask, ask_in_a_process, borrow, fan_out_wide, probe
 from tests.support.gates import reasons, values
 
 CLUSTER = {"hosts": {"a": {"cpu": 4}}}
@@ -63,11 +63,23 @@ def test_a_call_that_is_refused_for_ever_expires_and_why_tells_the_story(cluster
 
 def test_raised_in_an_acquire_block_it_pauses_that_label_and_the_task_goes_back(cluster, api, name):
     api.is_down = True
-    result = borrow.delay(api.url, name)
+    result = borrow.apply_async([api.url, name], resources={f"llm:{name}": 900})
     cluster.wait_until(lambda: f"api:{name}" in [each.label for each in allot.status().pauses])
     api.is_down = False
 
     assert result.get(timeout=30) == "served"
+    assert allot.label(f"llm:{name}").spent == 900
+
+
+def test_of_several_refusals_in_a_task_group_the_longest_counts(cluster, name):
+    result = fan_out_wide.delay(name)
+    (pause,) = cluster.wait_until(
+        lambda: [each for each in allot.status().pauses if each.label == f"api:{name}"]
+    )
+    result.revoke()
+    allot.unpause(f"api:{name}")
+
+    assert pause.ends > time.time() + 500
 
 
 def test_a_label_that_the_task_does_not_hold_is_an_error(cluster, api, name):

@@ -29,6 +29,7 @@ from celery_allot.runtime.lease import Lease
 from celery_allot.runtime.requeue import Throttled, alone
 
 _RETRY_SECONDS = 0.1
+_STEP_SECONDS = 0.25
 _CLOSED = "it was not renewed in time, its task has ended, or Redis has lost it"
 
 
@@ -64,11 +65,10 @@ class Permit(Lease):
         if not self._begin():
             return self
         self._wake = (has_news := threading.Event()).set
-        deadline = time.monotonic() + (self._timeout or 0)
+        deadline = time.monotonic() + (math.inf if self._timeout is None else self._timeout)
         try:
             self._send()
-            if not self._is_answered():
-                has_news.wait(None if self._timeout is None else deadline - time.monotonic())
+            self._wait(has_news, deadline)
             self._check_grant()
         except BaseException:
             self._end("unstarted")
@@ -189,6 +189,16 @@ class Permit(Lease):
         self.hear(reply, sent)
         if not self._is_answered():
             holder.await_grant(self.id, reply.is_alone)
+
+    def _wait(self, has_news: threading.Event, deadline: float) -> None:
+        """In short steps in a task's thread, which can be interrupted only between them."""
+        attempt = self._attempt if self._attempt and self._attempt.in_thread else None
+        step = _STEP_SECONDS if attempt else 3600
+        while not self._is_answered() and (left := deadline - time.monotonic()) > 0:
+            has_news.wait(min(left, step))
+            # No interrupt comes to a thread that a coroutine has started.
+            if attempt and attempt.entry.stopped and attempt.entry.token == attempt.lease.token:
+                attempt.confirm()
 
     def _is_answered(self) -> bool:
         return bool(self.token or self._loss)

@@ -1,8 +1,10 @@
 """Runs a batch's body once, and gives each call its own part of the outcome."""
 
+import asyncio
 import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence, Sized
+from concurrent.futures import CancelledError
 from typing import Any
 
 from celery.exceptions import Retry, SoftTimeLimitExceeded
@@ -67,13 +69,16 @@ def argument_of(name: str, args: Sequence[object], kwargs: Mapping[str, object])
 
 
 def _one_each(task: Any, returned: Any, size: int) -> list[object]:
+    if isinstance(returned, _RetryEach):
+        raise returned
     is_a_list = isinstance(returned, Sized) and not isinstance(
         returned, str | bytes | Mapping | set
     )
     # A DataFrame would give its columns.
     is_a_list = is_a_list and not hasattr(returned, "columns")
     if is_a_list and len(returned) == size:
-        return list(returned)
+        # asyncio's own is no Exception, so Celery would not store it.
+        return [CancelledError() if type(x) is asyncio.CancelledError else x for x in returned]
     what = count(len(returned), "value") if is_a_list else show(returned)
     raise ConfigError(
         f"{task.name} got a batch of {count(size, 'call')}, but returned {what}. Return a list "
@@ -122,6 +127,9 @@ def _for_each(name: str, task: Any, method: Callable[..., Any]) -> Callable[...,
             return method(*args, **kwargs)
         if name == "replace":
             raise ConfigError(f"{task.name} has batch=, so it cannot be replaced. Use a chain.")
-        raise _RetryEach(functools.partial(method, *args, **kwargs))
+        retry = _RetryEach(functools.partial(method, *args, **kwargs))
+        if kwargs.get("throw", True):
+            raise retry
+        return retry
 
     return call

@@ -54,11 +54,10 @@ class Throttled(AllotError):
 
     def as_requeue(self, lease: Lease) -> Exception:
         """What a task that holds this lease ends with."""
-        if self.is_for(lease):
-            (requeue := Requeue()).throttled = self
+        if self.is_for(lease) or self.is_heeded:
+            requeue = Requeue(None if self.is_for(lease) else self.retry_after or 1)
+            requeue.throttled = self
             return requeue
-        if self.is_heeded:
-            return Requeue(self.retry_after or 1)
         has = listing([show(each) for each in lease._granted]) or "no label"
         return ConfigError(
             f"Throttled: this task was not granted {show(self.label)}. It has {has}."
@@ -66,10 +65,16 @@ class Throttled(AllotError):
 
 
 def alone(error: BaseException) -> BaseException:
-    """A TaskGroup wraps what its children raise. If that is all Throttled or Requeue, the first."""
+    """A TaskGroup wraps its children's errors. If all are Throttled or Requeue, the longest."""
     if isinstance(error, BaseExceptionGroup) and not error.split((Throttled, Requeue))[1]:
-        return alone(error.exceptions[0])
+        return max(map(alone, error.exceptions), key=_length)
     return error
+
+
+def _length(error: BaseException) -> tuple[bool, float]:
+    if isinstance(error, Throttled):
+        return True, error.retry_after or 0
+    return False, getattr(error, "countdown", None) or 0
 
 
 def _seconds(retry_after: object) -> float | None:

@@ -405,7 +405,8 @@ class Runner:
 
 def _note_throttle(error: Throttled | None, report: Report) -> None:
     if error and (attempt := current.running.attempt):
-        report.throttled, report.retry_after = error.label, error.retry_after
+        if error.is_for(attempt.lease):
+            report.throttled, report.retry_after = error.label, error.retry_after
         # The service has served the rest of a batch in which only some calls were refused.
         if not attempt.batch or attempt.batch.error:
             attempt.lease._refund()

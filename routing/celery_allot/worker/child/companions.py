@@ -38,6 +38,7 @@ class Companions:
         self._budgets = redefinition.budgets_of(leader)
         self._spent = Counter[str]()
         self._covered: Request | None = None
+        self._soft_limit: float | None = None
 
     def gather(self, request: Any, own: header.Header) -> None:
         """Leaves out those that must not run, and those that the lease does not cover."""
@@ -45,6 +46,7 @@ class Companions:
         reads: list[Command] = [
             ("HMGET", client.keys(name), *uids) for name in ("tasks", "messages")
         ]
+        self._soft_limit = request.time_limits[1]
         if self._budgets:
             self._is_covered(request.type, own, request.args, request.kwargs)
         for packed, message in zip(*patiently(lambda: client.commands(reads)), strict=True):
@@ -77,6 +79,8 @@ class Companions:
             args, kwargs, steps = self._requests.payload(envelope)
             own = header.read(envelope.headers, record.id)
             argument = argument_of(name, unpack(args), kwargs)
+            if (envelope.headers.get("timelimit") or [None] * 2)[1] != self._soft_limit:
+                return self.note(record, "unstarted")
             is_covered = self._is_covered(name, own, args, kwargs)
         except Exception:
             is_covered = False

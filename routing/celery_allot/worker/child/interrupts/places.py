@@ -49,7 +49,11 @@ _CALLERS = (
     "contextlib:*",
     *upstream.CALLERS_OF_TASKS,
 )
-_WAITERS = ("celery_allot.gangs.reservation:Reservation._wait", *upstream.WAITS_FOR_RESULTS)
+_WAITERS = (
+    "celery_allot.gangs.reservation:Reservation._wait",
+    "celery_allot.permits.permit:Permit._wait",
+    *upstream.WAITS_FOR_RESULTS,
+)
 
 _looking = threading.Lock()
 
