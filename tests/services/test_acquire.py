@@ -54,6 +54,15 @@ def test_rates_and_budgets_are_spent_and_settled(cluster, name):
     assert time.monotonic() - began >= 1
 
 
+def test_an_estimate_of_nothing_can_be_settled_but_only_in_its_block(cluster, name):
+    with allot.acquire({f"llm:{name}": 0}) as lease:
+        lease.settle(f"llm:{name}", 30)
+
+    with pytest.raises(ConfigError, match="has ended"):
+        lease.settle(f"llm:{name}", 90)
+    assert allot.label(f"llm:{name}").spent == 30
+
+
 def test_throttled_pauses_the_label_gives_the_budget_back_and_passes_on(cluster, name):
     llm = f"llm:{name}"
     with pytest.raises(Throttled), allot.acquire({llm: 900}):

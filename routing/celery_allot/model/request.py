@@ -172,8 +172,10 @@ def check_declared(
     return request
 
 
-def parse_bundle(settings: Settings, bundle: object, what: str) -> Request:
-    """One bundle of a reservation."""
+def parse_bundle(
+    settings: Settings, bundle: object, what: str, is_estimate: bool = False
+) -> Request:
+    """One bundle of a reservation, or what `acquire` asks."""
 
     def fill(template: Template) -> str:
         raise ConfigError(
@@ -182,7 +184,9 @@ def parse_bundle(settings: Settings, bundle: object, what: str) -> Request:
         )
 
     table = read_table(bundle, what, "{'cpu': 2}")
-    needs, sizes = _add_up(settings, _asks(table, what), fill, what, table)
+    needs, sizes = _add_up(
+        settings, _asks(table, what), fill, what, table, table if is_estimate else ()
+    )
     if not needs:
         raise ConfigError(f"{what} asks for nothing. Give it an amount, such as {{'cpu': 2}}.")
     return _request(what, {}, {}, needs, sizes)

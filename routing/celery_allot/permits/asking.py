@@ -50,7 +50,7 @@ def ask_for(ctx: AppContext, resources: object, attempt: Attempt | None) -> Ask:
 
 
 def _work_out(ctx: AppContext, resources: object, attempt: Attempt | None) -> Ask:
-    request = parse_bundle(ctx.settings, resources, WHO)
+    request = parse_bundle(ctx.settings, resources, WHO, is_estimate=True)
     labels = {name: ctx.settings.label(name) for name in request.needs}
     for name, label in labels.items():
         if label.host_bound and not label.limits:

@@ -61,6 +61,11 @@ class Permit(Lease):
         for each in list(self._needs) if label is None else [label]:
             super().release(each)
 
+    def settle(self, label: str, amount: object) -> None:
+        if self._is_ended:
+            raise ConfigError(f"settle: the block of {asking.WHO} has ended. Settle inside it.")
+        super().settle(label, amount)
+
     def __enter__(self) -> Self:
         if not self._begin():
             return self
