@@ -33,9 +33,10 @@ def check_and_send(
 ) -> Any:
     # What Celery sends for a task has no caller to tell: each refusal goes to its own step.
     if hasattr(whole.app, "allot") and not upstream.sent_by_celery():
-        ctx, places = app_context(whole.app), set[refusals.Place]()
+        ctx, shared = app_context(whole.app), whole.options | options
+        places = set[refusals.Place]()
         for member in _members(whole["kwargs"]["tasks"], tuple(args or ()), kwargs or {}, {}):
-            places.update(_check(ctx, member, whole.options | options))
+            places.update(_check(ctx, member, shared))
         if places and not (ctx.app.conf.task_always_eager or upstream.is_replacing()):
             with broker_errors(), contextlib.suppress(LedgerNotReady):
                 patiently(lambda: refusals.check_backlogs(ctx, places))

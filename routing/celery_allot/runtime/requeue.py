@@ -54,8 +54,9 @@ class Throttled(AllotError):
 
     def as_requeue(self, lease: Lease) -> Exception:
         """What a task that holds this lease ends with."""
-        if self.is_for(lease) or self.is_heeded:
-            requeue = Requeue(None if self.is_for(lease) else self.retry_after or 1)
+        is_own = self.is_for(lease)
+        if is_own or self.is_heeded:
+            requeue = Requeue(None if is_own else self.retry_after or 1)
             requeue.throttled = self
             return requeue
         has = listing([show(each) for each in lease._granted]) or "no label"

@@ -46,6 +46,11 @@ def after_storing(why: str) -> str:
     return f"{fate(why)}, but its outcome was stored already"
 
 
+def deliveries_of(record: Task) -> int:
+    """Those that count towards MAX_DELIVERIES."""
+    return record.deliveries - record.excused
+
+
 def lost(record: Task, ending: Ending, acks_late: bool) -> str:
     report, where = ending.report or Report(), f"on {ending.host}"
     if report.how == "fenced":
@@ -61,7 +66,7 @@ def lost(record: Task, ending: Ending, acks_late: bool) -> str:
     elif record.gang:
         advice = "A gang fails as a whole: send it again."
     elif acks_late:
-        delivery = min(max(record.deliveries - record.excused, 1), MAX_DELIVERIES)
+        delivery = min(max(deliveries_of(record), 1), MAX_DELIVERIES)
         then = "runs again" if delivery < MAX_DELIVERIES else "is given up"
         advice = f"That was delivery {delivery} of {MAX_DELIVERIES}, so it {then}."
     else:

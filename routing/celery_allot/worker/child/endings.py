@@ -114,7 +114,7 @@ class Settler:
         ending = _ending(record)
         why = ending.why
         acks_late, alone = bool(request.task.acks_late), record.rank is None
-        charged = record.deliveries - record.excused
+        charged = wording.deliveries_of(record)
         may_repeat = alone and (
             ending.was_moving or (acks_late and charged < wording.MAX_DELIVERIES)
         )
