@@ -27,8 +27,10 @@ def send(cluster, needs, **options):
     return cluster.app.grind.apply_async(resources=needs | {"memory": 0}, **options)
 
 
-def waits_for(cluster, result):
-    return [reason.kind for reason in cluster.app.allot.why(result.id).reasons]
+def assert_waits_for(kind, cluster, result):
+    """The call before it may still have its lease, which ends after its result is stored."""
+    why = cluster.app.allot.why
+    cluster.wait_until(lambda: [reason.kind for reason in why(result.id).reasons] == [kind])
 
 
 @pytest.mark.parametrize(("needs", "fits"), [({"geo:a": 1}, 3), ({"llm:a": 400}, 2)])
@@ -40,7 +42,7 @@ def test_each_bundle_is_a_start_and_tasks_share_the_rate(cluster):
     assert is_granted({"geo:b": 1}, {"geo:b": 1})
     send(cluster, {"geo:b": 1}).get(timeout=30)
 
-    assert waits_for(cluster, send(cluster, {"geo:b": 1})) == ["rate"]
+    assert_waits_for("rate", cluster, send(cluster, {"geo:b": 1}))
     with pytest.raises(Unschedulable, match="geo:b allows 3"), reserve([{"geo:b": 1}], timeout=0):
         pass
 
@@ -59,7 +61,7 @@ def test_the_first_borrower_takes_over_the_start_and_the_others_pay(cluster):
         for _ in range(3):
             send(cluster, {"geo:d": 1}).get(timeout=30)
 
-        assert waits_for(cluster, send(cluster, {"geo:d": 1})) == ["rate"]
+        assert_waits_for("rate", cluster, send(cluster, {"geo:d": 1}))
 
 
 def test_borrowers_spend_a_reserved_budget_that_nobody_else_can(cluster):
@@ -69,7 +71,7 @@ def test_borrowers_spend_a_reserved_budget_that_nobody_else_can(cluster):
         with reserve([{"llm:e": 400}], timeout=30):
             send(cluster, {"llm:e": 400}).get(timeout=30)
 
-        assert waits_for(cluster, send(cluster, {"llm:e": 1})) == ["budget"]
+        assert_waits_for("budget", cluster, send(cluster, {"llm:e": 1}))
     assert "with 1000 spent" in cluster.app.allot.why(outsider.id).reasons[0].text
 
 
