@@ -38,6 +38,7 @@ LABELS = {
 SMALL_STEPS = (
     ("scheduler/scheduler", "STEPS, OPEN, PAGE = 4, 4, 2"),
     ("scheduler/wait_sets", "LOOKAHEAD, SCAN = 2, 1"),
+    ("scheduler/varying", "SINGLY, PAGE = 0, 2"),
     ("scheduler/slots", "BACKLOG_A_CALL = 2"),
     ("scheduler/idle", "STREAK, MOST = 1, 2"),
     ("store/inbox", "LEAST_BACKLOG = 1"),

@@ -1,6 +1,7 @@
 """The work of one script, counted in Redis commands, does not grow with the cluster."""
 
 import itertools
+from random import Random
 
 import pytest
 
@@ -134,3 +135,25 @@ def test_a_gang_finds_its_few_hosts_in_a_large_fleet_in_short_steps(rig, strateg
 
     assert records_read(rig, send) < 1000
     assert rig.running().keys() >= set(members)
+
+
+@pytest.mark.parametrize("key", [{}, {"tenant:x": 0.001}])
+def test_a_backlog_of_varying_amounts_is_sifted_cheaply_and_keeps_its_order(rig, key):
+    def send(memory):
+        return rig.send({"memory": memory} | key, varies=True)
+
+    rig.join("a", memory=10)
+    rig.send({"memory": 8})
+    blocker = rig.send({"memory": 2})
+    random = Random(1)
+    for _ in range(500):
+        send(random.uniform(11, 30))
+    small = [send(amount) for amount in (1.9, 1.1, 1.5)]
+    rig.settle()
+    before = rig.commands()
+    rig.end(blocker)
+
+    assert rig.commands() - before < 6 * 500
+    for uid in small:
+        assert rig.started[-1] == uid
+        rig.end(uid)

@@ -54,6 +54,7 @@ class Line(Record, kw_only=True):
     shape: Shape
     varies: bool = False
     """Whether its calls ask for different amounts. Its shape then has the least."""
+    is_sifted: bool = False
     families: str = ""
     counted: list[str] = []
     """The fields of `waiting` and `waiting_keys` that count its calls."""

@@ -6,7 +6,12 @@ local COMPARED, SCANNED = 4, 32
 local looked
 on_each_call(function() looked = 0 end)
 
--- What this script's searches for several parts have cost, in the scheduler's steps.
+-- For a step that goes through many hosts or calls.
+function search.count_looks(count)
+  looked = looked + count
+end
+
+-- What those have cost this script, in the scheduler's steps.
 function search.effort()
   return looked / 16
 end
@@ -82,7 +87,7 @@ local function find_many(plan, order, mode, near, line)
     if a.rank ~= b.rank then return a.rank < b.rank end
     return a.host.name < b.host.name
   end)
-  looked = looked + #targets
+  search.count_looks(#targets)
   list = (is_cut or list) and shortlists.update(line, plan, mode, targets, not is_cut)
   local chosen = strategies.arrange(plan.shape.strategy, plan.parts, targets)
   if chosen or not list then return chosen end

@@ -32,7 +32,7 @@ end
 
 -- In a line whose amounts vary, the head may ask for more than what has been found to fit.
 local function fit_exactly(line, task, near)
-  local shape = unpack_one(task.shape)
+  local shape = store.constant(task.shape)
   for _, plan in ipairs(shape.alternatives and alternatives.options(shape) or { plans.make(shape) }) do
     local targets = not grants.limit_in_the_way(line, plan) and search.find(plan, line.order, 'now', near, line)
     if targets then return plan, targets end
@@ -61,7 +61,7 @@ function grants.make(line, plan, targets, tenure)
   if not task then return end
   if line.varies then
     plan, targets = fit_exactly(line, task, targets[1].host)
-    if not plan then return waiting.set_apart(task, line) end
+    if not plan then return varying.set_apart(task, line) end
   end
   if plan.parts[1].bundle.batch then plan, targets = batches.fill(line, task, plan, targets) end
   local order = line.order

@@ -45,8 +45,7 @@ function peek.wait_set(wake)
   else
     id, order = wait_sets.first(wake.name)
   end
-  assert(not id or lines.get(id), 'a wait set lists a line that has no record')
-  return id, order
+  return id and wait_sets.line(id).id, order
 end
 
 -- Returns true if it has only learnt what would fit, which is not kept for another call.

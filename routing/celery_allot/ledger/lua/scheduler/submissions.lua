@@ -1,14 +1,10 @@
 -- Makes the records of new calls, and files them.
 
-local function shape_of(given)
-  return given.line and unpack_one(given.shape) or store.constant(given.shape)
-end
-
-function submissions.refusal(given, is_refusable, shape)
+function submissions.refusal(given, is_refusable)
   local refused = given.over and labels.refusal(given.over)
     or given.within and reservations.refusal(unpack_one(given.within))
   if refused or not is_refusable or given.after or given.continues then return refused end
-  shape = shape or shape_of(given)
+  local shape = store.constant(given.shape)
   for _, gate in ipairs((given.line and plans.make(shape) or plans.of(shape)).gates) do
     refused = refused or gate.kind.refuses and gate.kind.refuses(gate.label, gate.value)
   end
@@ -35,12 +31,12 @@ function submissions.add(given, is_refusable)
     run = given.run, lane = given.lane,
   }
   local before = given.after and tasks.get(given.after)
-  local shape = shape_of(given)
+  local shape = store.constant(given.shape)
   senders.note_call(shape.parent)
   senders.note_call((shape.within or NONE).sub)
   for _, uid in ipairs(given.senders or NONE) do senders.note_call(uid) end
   duplicates.describe(task, given, before)
-  local refused = submissions.refusal(given, is_refusable and not (given.gang and given.gang.rank > 0), shape)
+  local refused = submissions.refusal(given, is_refusable and not (given.gang and given.gang.rank > 0))
   -- A duplicate adds nothing to a backlog.
   if refused and refused.why == 'backlog' and task.unique and duplicates.has_rival(task) then refused = nil end
   local first = not refused and given.is_anonymous and task.unique and duplicates.absorb(task)

@@ -74,6 +74,10 @@ function wait_sets.enter(line, wait_set, size, indexes)
   lines.save(line)
 end
 
+function wait_sets.line(id)
+  return (assert(lines.get(id), 'a wait set lists a line that has no record'))
+end
+
 -- Returns the id and order of the wait set's oldest line.
 function wait_sets.first(wait_set)
   local first = call('ZRANGE', prefix .. 'wait_set:' .. wait_set, '0', '0', 'WITHSCORES')
@@ -89,30 +93,33 @@ end
 -- Returns the oldest of the `limit` lines after the order `after` that is no bigger than `most`, and its order.
 -- If none is, the order is that of the last, or nil when there are no more.
 local function next_up_to(wait_set, most, after, limit)
-  local from, ids = after and '(' .. after or '-inf', {}
-  local page = call('ZRANGEBYSCORE', prefix .. 'wait_set:' .. wait_set, from, '+inf', 'WITHSCORES',
-    'LIMIT', '0', limit)
-  for i = 1, #page, 2 do ids[#ids + 1] = page[i] end
+  local orders = prefix .. 'wait_set:' .. wait_set
+  local ids = call('ZRANGEBYSCORE', orders, after and '(' .. after or '-inf', '+inf', 'LIMIT', '0', store.digits(limit))
   for i, size in ipairs(ids[1] and call('ZMSCORE', prefix .. 'sizes:' .. wait_set, unpack(ids)) or ids) do
-    if tonumber(size) <= most then return ids[i], tonumber(page[2 * i]) end
+    if tonumber(size) <= most then return ids[i], tonumber(call('ZSCORE', orders, ids[i])) end
   end
-  return nil, #ids == limit and tonumber(page[#page]) or nil
+  return nil, ids[limit] and tonumber(call('ZSCORE', orders, ids[limit]))
 end
 
 local function oldest_of(wait_set, ids)
-  local oldest, first = nil, math.huge
+  local oldest, first
   for i, order in ipairs(ids[1] and call('ZMSCORE', prefix .. 'wait_set:' .. wait_set, unpack(ids)) or ids) do
-    if tonumber(order) < first then oldest, first = ids[i], tonumber(order) end
+    order = tonumber(order)
+    if not first or order < first then oldest, first = ids[i], order end
   end
   return oldest, first
 end
 
 -- The oldest line of a size up to `most`; or, where thousands are, perhaps the oldest of the largest.
 local function first_up_to(wait_set, most)
-  local id, order = next_up_to(wait_set, most, nil, LOOKAHEAD)
-  if id or not order then return id, order end
+  local oldest = call('ZRANGE', prefix .. 'wait_set:' .. wait_set, '0', store.digits(LOOKAHEAD - 1))
+  for _, id in ipairs(oldest) do
+    local line = wait_sets.line(id)
+    if line.size <= most then return id, line.order end
+  end
+  if not oldest[LOOKAHEAD] then return nil end
   return oldest_of(wait_set, call('ZREVRANGEBYSCORE', prefix .. 'sizes:' .. wait_set, most, '-inf',
-    'LIMIT', '0', LOOKAHEAD))
+    'LIMIT', '0', store.digits(LOOKAHEAD)))
 end
 
 -- Returns a line whose size is at most `free(order)`, and its order. Lines that are older than a
@@ -124,11 +131,11 @@ function wait_sets.first_fitting(wait_set, free, cursor)
   if small == 0 then return nil end
   local least = free(math.huge)
   while least < most do
-    local id, order
-    if small <= SCAN then
+    local limit, id, order = cursor and SCAN or LOOKAHEAD, nil, nil
+    if small <= limit then
       id, order = oldest_of(wait_set, call('ZRANGEBYSCORE', sizes, '-inf', most))
     else
-      id, order = next_up_to(wait_set, most, cursor, cursor and SCAN or LOOKAHEAD)
+      id, order = next_up_to(wait_set, most, cursor, limit)
     end
     local left = order and free(order) or least
     if left >= most then return id, order, not id end

@@ -3,13 +3,8 @@
 -- which it may pass to a key that has used less (shares.lua). Places are even and turns are odd, so no two
 -- lines have the same order. New turns come after each call with no key that a later call with a key has passed,
 -- and no further, so that neither kind of line starves the other.
---
--- Calls whose amounts vary share a line too, and name it in `line`. Its shape has the least that any of them
--- has asked for. A head that does not fit where that would is set apart, in a line of amounts like its own.
 
 local PRIORITY_STEP = 2 ^ 47
--- How many leading bits the amounts of a line have in common, each time that a call is set apart.
-local GRAINS = { 1, 3, 6, 53 }
 
 local function next_turn(count)
   meta.turn = meta.turn + 2 * (count or 1)
@@ -110,38 +105,17 @@ local function set_head(line, uid, seq)
   ranking.add(line)
 end
 
-local function bundles_of(shape)
-  return { shape.bundles[1], unpack(shape.alternatives or NONE) }
-end
-
-local function lower_amounts(line, task)
-  local least, asked = nil, bundles_of(unpack_one(task.shape))
-  for i, bundle in ipairs(bundles_of(line.shape)) do
-    for label, amount in pairs(bundle.needs) do
-      if asked[i].needs[label] < amount then
-        least = least or unpack_one(pack(line.shape))
-        bundles_of(least)[i].needs[label] = asked[i].needs[label]
-      end
-    end
-  end
-  if not least then return end
-  if line.hold then holds.drop(line) end
-  wait_sets.leave(line)
-  line.shape = least
-  lines.save(line)
-  wakes.line(line)
-end
-
 -- A new line with a key may be given its `turn`. Returns the line.
 function waiting.add(task, turn)
   limits.tell('file', task)
+  if task.line then varying.choose_line(task) end
   local id = lines.id_of(task)
   local line = lines.get(id)
   if not line then
     line = create(id, task, turn)
     waiting.reorder(line)
   else
-    if line.varies then lower_amounts(line, task) end
+    if line.varies then varying.lower_amounts(line, task) end
     if batches.is_filling(line) then wakes.line(line) end
     if task.seq < line.seq then
       set_head(line, task.uid, task.seq)
@@ -208,18 +182,10 @@ function waiting.redefine(task, redefined)
   task.shape, task.sizes, task.line, task.grain = redefined.shape, redefined.sizes, redefined.line, nil
 end
 
-function waiting.set_apart(task, line)
-  local turn, grain, classes = line.turn, (task.grain or 0) + 1, { line.id }
-  for _, bundle in ipairs(bundles_of(unpack_one(task.shape))) do
-    for _, label in ipairs(bundle.labels) do
-      local fraction, exponent = math.frexp(bundle.needs[label])
-      classes[#classes + 1] = exponent .. ' ' .. store.digits(fraction * 2 ^ GRAINS[grain])
-    end
-  end
-  task.line, task.grain = store.digest(table.concat(classes, ' ')), grain
+-- Takes a call from `line` to the one that it now names, and returns that. A head takes the line's turn along.
+function waiting.move(task, line)
+  local turn = line.head == task.uid and line.turn
   if turn then line.turn = next_turn() end
   take_off(line, task.uid)
-  -- The calls behind it are about to pass it.
-  local own = waiting.add(task, turn)
-  own.is_overtaken = own.is_overtaken or own.head == task.uid or nil
+  return waiting.add(task, turn)
 end
