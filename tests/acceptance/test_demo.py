@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import sys
+from itertools import accumulate
 
 import pytest
 
@@ -28,7 +29,10 @@ def test_the_demo_prints_each_limit_beside_its_peak(tmp_path):
     assert "Compressed 30 files" in demo.log
     assert "Indexed 30 files as 60 rows" in demo.log
     assert re.search(r"^Flower +http://127\.0\.0\.1:\d+", demo.log, re.MULTILINE)
-    assert set(re.findall(r"^(\w) +compress +\S{60}$", demo.log, re.MULTILINE)) == {"a", "b", "c"}
+    bars = re.findall(r"^(\w?) +(\w+) +\S{60}$", demo.log, re.MULTILINE)
+    hosts = accumulate((host for host, _ in bars), lambda above, host: host or above)
+    ran = {(host, task) for host, (_, task) in zip(hosts, bars, strict=True)}
+    assert ran >= {(host, "compress") for host in "abc"}
     rows = re.findall(r"^(\w+) +([\w ]+?) +(\d+) +(\d+) +ok$", demo.log, re.MULTILINE)
     assert [row[:3] for row in rows] == [
         *(("one_per_host", host, "1") for host in "abc"),

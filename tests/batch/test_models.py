@@ -24,6 +24,8 @@ def test_a_backlog_for_three_models_loads_each_about_once(cluster, log):
 def test_calls_one_after_another_load_each_model_once(cluster, log):
     for n in range(60):
         infer.delay(f"turn-{n % 3}", str(log), seconds=0).get(timeout=30)
+        # A process is busy for a moment after its result is stored.
+        cluster.wait_until(lambda: not cluster.app.allot.status().running)
 
     assert len(jotted(log)) == 3
 
