@@ -3,6 +3,7 @@
 import pytest
 
 from celery_allot.ledger.schema.base import pack
+from tests.ledger.books import unpack
 from tests.ledger.test_shares import CPU, Contest, Work, assert_shared
 
 
@@ -35,6 +36,37 @@ def test_where_two_things_are_short_the_largest_shares_are_equal(rig):
     contest.run(until=100)
 
     shares = {"a": contest.spent("tokens")["a"] / 10_000, "b": contest.held("cpu")["b"] / 200}
+    assert_shared(shares, a=1, b=1)
+
+
+def test_a_key_that_holds_every_gpu_gets_its_share_of_cpus(rig):
+    contest = Contest(rig, cpu=4, gpu=["0"])
+    contest.send({"gpu": 1, "team:a": 1}, 1000, name="other")
+    for team in "abcd":
+        contest.add(team, Work(CPU, 0.5))
+    contest.run(until=40)
+
+    assert_shared(contest.held("cpu"), a=1, b=1, c=1, d=1)
+
+
+@pytest.mark.parametrize("length", [1, 30])
+def test_a_key_that_holds_most_cpus_gets_its_share_of_gpus(rig, length):
+    contest = Contest(rig, cpu=16, gpu=["0", "1"])
+    contest.send({"cpu": 12, "team:a": 1}, 10_000, name="other")
+    for team in "abcd":
+        contest.add(team, Work(CPU | {"gpu": 1}, length))
+    contest.run(until=60 * length)
+
+    assert_shared(contest.held("gpu"), a=1, b=1, c=1, d=1)
+
+
+def test_where_two_quotas_are_short_the_largest_shares_are_equal(rig):
+    contest = Contest(rig, cpu=9, memory=18)
+    contest.add("a", Work({"cpu": 1, "memory": 4}, 1.1))
+    contest.add("b", Work({"cpu": 3, "memory": 1}, 0.9))
+    contest.run(until=100)
+
+    shares = {"a": contest.held("memory")["a"] / 18, "b": contest.held("cpu")["b"] / 9}
     assert_shared(shares, a=1, b=1)
 
 
@@ -78,7 +110,7 @@ def test_a_weight_holds_for_calls_with_several_keys_of_their_tenants_own(rig):
     assert_shared(contest.held("db"), a=8, b=1)
 
 
-@pytest.mark.parametrize("damage", [{"turned": 1}, {"waited": "x"}, {"length": "x"}])
+@pytest.mark.parametrize("damage", [{"turned": 1}, {"waited": "x"}, {"ran_out": {"slots": "x"}}])
 def test_a_garbled_account_of_use_reads_as_none(rig, damage):
     contest = Contest(rig)
     contest.add("a", Work({"calls": 1}, 0.1)), contest.add("b", Work({"calls": 1}, 0.1))
@@ -106,6 +138,18 @@ def test_a_label_is_not_charged_once_it_is_released(rig):
         contest.run(until=step / 5)
 
     assert_shared(contest.spent("db"), a=1, b=1)
+
+
+def test_a_gang_is_charged_only_for_the_members_that_keep_a_label(rig):
+    def rate():
+        return unpack(rig.redis.get(rig.client.keys("use", "cap:api\nteam:a")))["rate"]
+
+    Contest(rig)
+    members = rig.gang([{"api": amount, "team:a": 1} for amount in (1, 2)], "pack")
+    rig.settle()
+    assert rate() == 3 / 4
+    rig.amend(members[1], "api")
+    assert rate() == pytest.approx(1 / 4)
 
 
 @pytest.mark.parametrize("weight", [3, 0.25])

@@ -151,7 +151,8 @@ class Level(Record, kw_only=True):
     length: float | None = None
     call: float | None = None
     waited: int | None = None
+    ran_out: dict[str, int] = {}
     is_out: bool = False
     turned: int | None = None
     lead: int = 0
-    """These four: see lua/scheduler/scarcity.lua."""
+    """These five: see lua/scheduler/scarcity.lua."""

@@ -190,9 +190,11 @@ class KeyUse(Record, kw_only=True):
     """What a lease has added to a key's level. See lua/scheduler/shares.lua."""
 
     account: str
+    label: str | None = None
     limit: str | None = None
+    """What it holds, or else what it spends."""
     start: float
-    each: float | None = None
+    each: float
     rate: float
     ahead: float
 

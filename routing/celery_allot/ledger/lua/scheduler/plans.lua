@@ -114,6 +114,16 @@ function plans.of(shape)
   return (shape.within or shape.parent or shape.around) and plans.make(shape) or of_shape(shape)
 end
 
+-- By label, for all its parts together.
+function plans.asked_of_hosts(plan)
+  if not plan.parts[2] then return plan.parts[1].own end
+  local amounts = {}
+  for _, part in ipairs(plan.parts) do
+    for label, amount in pairs(part.own) do amounts[label] = (amounts[label] or 0) + amount end
+  end
+  return amounts
+end
+
 -- The labels of some amounts, by name, with slots last.
 function plans.sorted(amounts)
   local sorted = {}

@@ -4,9 +4,9 @@
 -- least of what is short (scarcity.lua). The rival is then called: it keeps the turn until there is a grant, or it
 -- waits for something else.
 --
--- Each limit is a resource, and so are the hosts, of whose quotas a call's largest share counts. A call costs
--- amount × time, or what its start spends. Time is charged as it passes, and the length of the key's last call
--- in advance, so that a key with long calls cannot take all the room before its level shows it.
+-- A call costs amount × time of each cap and quota, and what its start spends. Time is charged as it passes, and the
+-- length of the key's last call in advance, so that a key with long calls cannot take all the room before its level
+-- shows it.
 
 local SHORTEST = 0.01
 local LOOKS, LEAST_ROUND = 4, 8
@@ -49,8 +49,8 @@ end
 
 -- Keys that have used nothing could keep coming for ever. So a head lets one round of later ones by, and no more.
 local function has_patience(line, rival)
-  local resources = scarcity.resources(line, rival.wait_set, rival)
-  if rival.seq < line.seq or highest_level(resources, rival, line) ~= 0 then return true end
+  if rival.seq < line.seq then return true end
+  if highest_level(scarcity.resources(line, rival.wait_set, rival), rival, line) ~= 0 then return true end
   line.patience = (line.patience or math.max(meta.keyed, LEAST_ROUND)) - 1
   lines.save(line)
   return line.patience >= 0
@@ -72,6 +72,7 @@ function shares.give_way(line, plan, host, is_due)
   end
   local hold = line.hold
   if hold and (not is_due or line.has_passed or hold.hosts[1] or not holds.refills(hold)) then return false end
+  scarcity.note_room(line, plan, host)
   if line.called_at then end_call(line) end
   local best, seen = line, {}
   local function look_in(wait_set, suiting)
@@ -99,23 +100,6 @@ function shares.give_way(line, plan, host, is_due)
   return true
 end
 
-local function asked_of_hosts(plan)
-  local amounts = {}
-  for _, part in ipairs(plan.parts) do
-    for label, amount in pairs(part.own) do amounts[label] = (amounts[label] or 0) + amount end
-  end
-  return amounts
-end
-
-local function share_of_hosts(amounts)
-  local largest = 0
-  for label, amount in pairs(amounts) do
-    local capacity = store.number('capacity', label)
-    if capacity > 0 then largest = math.max(largest, amount / capacity) end
-  end
-  return largest
-end
-
 -- The weights of a call's keys multiply, or a second key would undo its tenant's. But a key that is mostly other
 -- tenants', such as a model's, takes on the weight of none.
 local function weight_of(key, line)
@@ -129,9 +113,8 @@ end
 
 -- Returns an entry of `task.use`. `start` is what a start costs, and `rate` what a second does.
 local function charge(resource, key, start, rate, line)
-  local name, weight, priority = resource .. key, weight_of(key, line), line.shape.priority or 0
-  local account = use.of(name)
-  local entry = { account = name, start = start / weight, rate = rate / weight }
+  local name, priority = resource .. key, line.shape.priority or 0
+  local account, entry = use.of(name), { account = name, start = start, rate = rate }
   entry.ahead = entry.rate * (account.length or SHORTEST)
   -- A key banks nothing while it is idle or held up: it starts about two calls below those that were served.
   local served = use.add(resource .. priority .. '\n' .. labels.family(key), 0)
@@ -152,15 +135,24 @@ end
 
 -- Charges a grant, and notes in `task.use` what its end has to undo.
 function shares.begin(task, line, plan)
-  local on_hosts, entries = share_of_hosts(asked_of_hosts(plan)), {}
+  local on_hosts, entries = plans.asked_of_hosts(plan), {}
   for _, key in ipairs(line.keys) do
-    entries[#entries + 1] = charge(use.HOSTS, key, 0, on_hosts, line)
+    local weight = weight_of(key, line)
+    local function hold(resource, label, share)
+      local entry = charge(resource, key, 0, share / weight, line)
+      entries[#entries + 1], entry.label, entry.each = entry, label, entry.rate / plan.totals[label]
+    end
+    for label, amount in pairs(on_hosts) do
+      local capacity = label ~= key and store.number('capacity', label) or 0
+      if capacity > 0 then hold(scarcity.of_quota(label), label, amount / capacity) end
+    end
     for _, need in ipairs(plan.needs) do
-      local share, period = need.amount / need.whole, need.kind.period and need.kind.period(need.value) / SECOND
-      if is_shared(need, key, line) then
-        local entry = charge(need.id .. '\n', key, share * (period or 0), period and 0 or share, line)
-        if period then entry.limit, entry.each = need.id, entry.start / need.amount end
-        entries[#entries + 1] = entry
+      local resource, share = is_shared(need, key, line) and need.id .. '\n', need.amount / need.whole
+      if resource and need.kind.period then
+        local entry = charge(resource, key, share * need.kind.period(need.value) / SECOND / weight, 0, line)
+        entries[#entries + 1], entry.limit, entry.each = entry, need.id, entry.start / need.amount
+      elseif resource then
+        hold(resource, need.label, share)
       end
     end
   end
@@ -174,45 +166,41 @@ function shares.settle(task, id, more)
   end
 end
 
--- Stops charging the entries that `is_over`, or all.
-local function close(task, began, is_over)
-  local calls, since = slots.run_of(task)
-  local length, has_fallen, left = (now - since) / SECOND / calls, false, nil
-  for _, entry in ipairs(task.use.entries) do
-    if is_over and not is_over(entry) then
-      left = records.with(left, #(left or NONE) + 1, entry)
-    else
-      local short = math.max(SHORTEST - length, 0) * calls * entry.rate
-      local unpaid = began and (calls - 1) * entry.start + short or -entry.start
-      local account = use.add(entry.account, unpaid - entry.ahead)
-      account.running = (account.running or 0) > 1 and account.running - 1 or nil
-      account.rate = account.running and math.max(account.rate - entry.rate, 0)
-      account.length = began and math.max(length, SHORTEST) or account.length
-      has_fallen = has_fallen or not began or entry.ahead > 2 * math.max(length, SHORTEST) * entry.rate
-    end
-  end
-  local line = (has_fallen or calls > 1) and lines.get(task.use.line)
-  task.use = left and { line = task.use.line, entries = left }
+local function rank_again(id)
+  local line = lines.get(id)
   if line then ranking.add(line) end
 end
 
--- Before a running task gives a label back.
+-- Before a running task gives a label back. Its gang, if it has one, is charged for it.
 function shares.give_back(task, label)
-  if not task.use then return end
-  local had = share_of_hosts(task.needs)
-  local freed = had > 0 and 1 - share_of_hosts(records.with(task.needs, label, nil)) / had or 0
-  close(task, true, function(entry)
-    local id = string.match(entry.account, '^[^\n]*')
-    if id == '' then
+  local holder = task.gang and tasks.get(task.gang) or task
+  if not holder.use or (task.borrowed or NONE)[label] then return end
+  for _, entry in ipairs(holder.use.entries) do
+    if entry.label == label and entry.rate > 0 then
+      local freed = math.min(task.needs[label] * entry.each / entry.rate, 1)
       local account = use.add(entry.account, -freed * entry.ahead)
       account.rate = account.rate and math.max(account.rate - freed * entry.rate, 0)
       entry.rate, entry.ahead = entry.rate * (1 - freed), entry.ahead * (1 - freed)
     end
-    return id ~= '' and not entry.limit and select(2, limits.split(id)) == label
-  end)
+  end
+  tasks.save(holder)
+  rank_again(holder.use.line)
 end
 
 -- For the end of a lease, a gang or a reservation.
 function shares.finish(task, began)
-  if task.use then close(task, began) end
+  if not task.use then return end
+  local calls, since = slots.run_of(task)
+  local length, has_fallen = (now - since) / SECOND / calls, false
+  for _, entry in ipairs(task.use.entries) do
+    local short = math.max(SHORTEST - length, 0) * calls * entry.rate
+    local unpaid = began and (calls - 1) * entry.start + short or -entry.start
+    local account = use.add(entry.account, unpaid - entry.ahead)
+    account.running = (account.running or 0) > 1 and account.running - 1 or nil
+    account.rate = account.running and math.max(account.rate - entry.rate, 0)
+    account.length = began and math.max(length, SHORTEST) or account.length
+    has_fallen = has_fallen or not began or entry.ahead > 2 * math.max(length, SHORTEST) * entry.rate
+  end
+  if has_fallen or calls > 1 then rank_again(task.use.line) end
+  task.use = nil
 end

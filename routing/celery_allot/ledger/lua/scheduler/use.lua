@@ -7,8 +7,6 @@
 -- <resource> alone is for scarcity.lua.
 -- A level fades, so it is forgotten soon after its key has gone idle.
 
-use.HOSTS = '\n'
-
 local FADE = 300
 local IDLE_SECONDS = '1200'
 local TRACE = 1e-5
@@ -39,9 +37,9 @@ function use.add(name, amount)
   return account
 end
 
--- The highest of a key's levels in these resources. A trace of its use of hosts settles a tie.
+-- The highest of a key's levels in these resources. A trace of its use of slots settles a tie.
 function use.level(key, resources)
-  local level = TRACE * use.of(use.HOSTS .. key).level
+  local level = TRACE * use.of(scarcity.of_quota(SLOTS) .. key).level
   for i = 1, #resources do level = math.max(level, use.of(resources[i] .. key).level) end
   return level
 end

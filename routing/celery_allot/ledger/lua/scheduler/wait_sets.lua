@@ -131,7 +131,8 @@ function wait_sets.first_fitting(wait_set, free, cursor)
   if small == 0 then return nil end
   local least = free(math.huge)
   while least < most do
-    local limit, id, order = cursor and SCAN or LOOKAHEAD, nil, nil
+    local limit = cursor and SCAN or LOOKAHEAD
+    local id, order
     if small <= limit then
       id, order = oldest_of(wait_set, call('ZRANGEBYSCORE', sizes, '-inf', most))
     else

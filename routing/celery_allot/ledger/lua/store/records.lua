@@ -6,6 +6,7 @@ local STATES = {
 }
 
 local HOLDERS = { bundle = 'reservation', reservation = 'holder_id' }
+local USE = { is_out = 'boolean', ran_out = 'table' }
 
 local function overlay(record, layer, ...)
   if layer == nil then return record end
@@ -73,9 +74,10 @@ end
 
 function rules.use(account)
   for field, value in pairs(account) do
-    if type(value) ~= (field == 'is_out' and 'boolean' or 'number') then return false end
+    if type(value) ~= (USE[field] or 'number') then return false end
   end
   return account.level and account.since and (account.lead or not account.turned)
+    and are_amounts(account.ran_out or NONE)
 end
 
 function rules.affinity(known) return are('number', known, 'processes', 'since') end
