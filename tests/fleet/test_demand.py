@@ -8,7 +8,7 @@ from celery_allot.fleet.places import Code
 from celery_allot.ledger import backlog
 from celery_allot.ledger.schema.requests import Within
 from celery_allot.ledger.transitions import SECOND
-from tests.support.scene import TASK
+from tests.support.scene import TASK, bundle
 
 SMALL = {"quotas": {"cpu": 4, "memory": "16GB"}}
 BIG = {"quotas": {"cpu": 16, "memory": "128GB"}}
@@ -352,3 +352,59 @@ def test_an_idle_host_is_not_kept_for_a_list_that_needs_newer_code(new_estate):
     estate.send_many(1, {"gpu": 1}, [{"cpu": 1}], requires="definition:newer")
 
     assert estate.demand().types[0].kept == ()
+
+
+def send_varied(estate, each_needs, **where):
+    made = [estate.simulator.submission(bundle(x, **where), varies=True) for x in each_needs]
+    for at in range(0, len(made), 24):
+        estate.simulator.submit(*made[at : at + 24])
+
+
+@pytest.mark.parametrize("amounts", [[1.5] * 16 + [3] * 300, [3] * 300 + [1.5] * 16])
+def test_varying_amounts_are_counted_exactly_beside_many_other_lines(estate, amounts):
+    estate.ledger.set_limit("db", 0)
+    for key in range(800):
+        estate.send({"db": 1, f"tenant:{key}": 1})
+    send_varied(estate, ({"cpu": amount} for amount in [9, *amounts]))
+    demand = estate.demand()
+
+    assert demand.wanted == {"small": 308}
+    assert [x.count for x in demand.unfit] == [1] and not demand.is_estimate
+
+
+def test_a_sample_of_varying_amounts_is_of_the_whole_line_and_says_so(estate):
+    send_varied(estate, ({"cpu": 2 if n < 2000 else 2 + n % 2 * 2} for n in range(6000)))
+    demand = estate.demand()
+
+    assert demand.wanted["small"] == pytest.approx(4000, rel=0.05) and demand.is_estimate
+
+
+def test_one_call_that_fits_gets_a_host_among_thousands_that_do_not(estate):
+    send_varied(estate, ({"cpu": 2 if n == 5999 else 9} for n in range(6000)))
+
+    assert estate.wanted() == {"small": 1}
+
+
+def test_an_ordered_call_behind_one_that_no_type_fits_asks_for_no_host(estate):
+    send_varied(estate, ({"cpu": cpu, "hooks:acme": 1} for cpu in (9, 2, 3)))
+    demand = estate.demand()
+
+    assert (demand.wanted, demand.held) == ({"small": 0}, {"order": 2})
+
+
+@pytest.mark.parametrize("too_big", [0, 1])
+def test_calls_with_varying_amounts_count_as_batches(estate, too_big):
+    amounts = [9] * too_big + [3 + n / 1000 for n in range(300)]
+    send_varied(estate, ({"cpu": amount} for amount in amounts), batch=50)
+    demand = estate.demand()
+
+    assert demand.wanted == {"small": 6} and sum(x.count for x in demand.unfit) == too_big
+
+
+@pytest.mark.parametrize(("each", "hosts"), [(50, 1), (5, 4)])
+def test_a_batch_counts_with_the_sum_that_it_spends(estate, each, hosts):
+    send_varied(estate, [{"cpu": 4, "llm": each}] * 500, batch=50)
+    assert estate.wanted() == {"small": hosts}
+
+    estate.meet_demand()
+    assert estate.wanted() == {"small": hosts}

@@ -56,8 +56,10 @@ def _passed(rig, before, books, old, lease):
 def _check_quantum(rig, before, books, lease, rival):
     first, calls = books.slot(lease["uid"])
     own = before.lines[line_of(lease)]
-    backlog_a_call = 2 if SMALL_STEPS[0] in rig.client.edits else 16
+    backlog_a_call, few_keys = (2, 2) if SMALL_STEPS[0] in rig.client.edits else (16, 8)
     quanta = 2 if "keys" in own else 1
+    if sum("keys" in line for line in before.lines.values()) > few_keys:
+        backlog_a_call /= quanta
     most = min(len(before.in_state("waiting")) / backlog_a_call, quanta * MOST_CALLS)
     complaint = f"a slot passes {rival['head']}"
     assert rival["shape"].get("priority", 0) >= own["shape"].get("priority", 0), complaint

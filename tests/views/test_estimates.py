@@ -1,5 +1,7 @@
 """The start that `why` estimates, against what the scheduler then does."""
 
+from random import Random
+
 import pytest
 
 from celery_allot.ledger.transitions import SECOND
@@ -145,3 +147,26 @@ def test_there_is_none_when_something_has_to_change_first(scene, stop):
     stop(scene.ledger)
 
     assert scene.estimate(last) is None
+
+
+@pytest.mark.parametrize("own", [900, 2])
+def test_a_budget_goes_by_the_amounts_of_the_calls_ahead(scene, own):
+    for number in range(60):
+        send(scene, {"llm": 90 + number % 11}, 1, varies=True)
+    last = send(scene, {"llm": own}, 1, varies=True)
+    scene.play(until=60)
+
+    assert 4 * HOUR <= scene.estimate(last) <= 6.1 * HOUR
+
+
+def test_calls_that_were_set_apart_by_their_amounts_have_one_line_and_a_pace(scene):
+    amounts = Random(1)
+    sent = [send(scene, {"cpu": amounts.uniform(0.3, 3)}, 10, varies=True) for _ in range(100)]
+    last = send(scene, {"cpu": 2.5}, 10, varies=True)
+    scene.play(until=101)
+    waiting = 1 + sum(scene.views.why(id).state == "waiting" for id in sent)
+    place, estimate = scene.views.why(last).place, scene.estimate(last)
+
+    assert len(scene.views.reader().table("lines")[0]) > 2
+    assert (place.position, place.length, place.lines_ahead) == (waiting, waiting, 0)
+    assert estimate == pytest.approx(scene.start_of(last), rel=0.3)

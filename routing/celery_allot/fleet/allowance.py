@@ -63,7 +63,8 @@ class Allowance:
         for label in (label for needs in members for label in needs):
             if self._labels[label].is_paused:
                 return 0, "pause"
-            if waiting.line and (waiting.line.id, label) in self._out_of_turn:
+            is_behind = waiting.is_behind and self._labels[label].is_ordered
+            if is_behind or (waiting.line and (waiting.line.id, label) in self._out_of_turn):
                 return 0, "order"
         hindrance = None
         for label, limit, each, copies in self._charges(waiting, members):
@@ -82,8 +83,13 @@ class Allowance:
 
     def _charges(self, waiting: Waiting, members: Members) -> Iterator[tuple[str, Limit, int, int]]:
         """Each label and limit, what one request takes of it, and how many limits it stands for."""
+        batch = waiting.shape.bundles[0].batch
         for label in dict.fromkeys(label for needs in members for label in needs):
             amounts = [needs[label] for needs in members if label in needs]
             for limit in self._labels[label].limits:
-                if each := limit.kind.taken_by(amounts):
+                each = limit.kind.taken_by(amounts)
+                if each and batch and limit.period and not limit.kind.counts_starts:
+                    # A batch spends the sum, and takes no more calls than that leaves room for.
+                    each *= min(batch, waiting.length, max(limit.free // each, 1))
+                if each:
                     yield label, limit, each, waiting.weight if self.is_own_key(label) else 1

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from itertools import groupby
 from operator import and_
 
 from celery_allot.fleet.allowance import Allowance
@@ -37,10 +38,27 @@ class Work:
 
     def add_all(self, backlog: Sequence[Waiting]) -> None:
         self._lenders = self._reader.tasks(x.shape.within.uid for x in backlog if x.shape.within)
-        for waiting in backlog:
-            first = waiting.shape.bundles[0]
-            if first.on_host != NOWHERE:
-                self._add(waiting, -(-waiting.length // (first.batch or 1)) * waiting.weight)
+        for _, of_line in groupby(backlog, lambda x: x.line.id if x.line else x.shape):
+            pieces = list(of_line)
+            first = pieces[0].shape.bundles[0]
+            if first.on_host == NOWHERE:
+                continue
+            if first.batch:
+                self._add_batches(pieces, first.batch)
+                continue
+            for waiting in pieces:
+                self._add(waiting, waiting.length * waiting.weight)
+
+    def _add_batches(self, pieces: Sequence[Waiting], size: int) -> None:
+        """The largest call of each stands for it, unless no type could run that."""
+        left, room = sum(x.length for x in pieces), 0
+        for waiting in sorted(pieces, key=_amounts, reverse=True):
+            unfit, count = self.unfit.total(), -(-max(waiting.length - room, 0) // size)
+            if count:
+                self._add(waiting._replace(length=left), count * waiting.weight)
+            if self.unfit.total() == unfit:
+                room += count * size - waiting.length
+            left -= waiting.length
 
     def _add(self, waiting: Waiting, count: int) -> None:
         shape = waiting.shape
@@ -147,7 +165,7 @@ class Work:
         return way._replace(parts=tuple(tuple(x for x in y if not is_own(x[0])) for y in way.parts))
 
     def _needs(self, shape: Shape, bundle: Bundle) -> dict[str, int]:
-        """As lib/plans.lua has them: less what it borrows, and with a slot."""
+        """As scheduler/plans.lua has them: less what it borrows, and with a slot."""
         if lender := self._lender(shape):
             return {
                 x: n for x, n in bundle.needs.items() if x == THREAD_SLOTS or x not in lender.needs
@@ -181,3 +199,7 @@ class Work:
     def _refuse(self, shape: Shape, count: int, reason: str) -> None:
         name = shape.bundles[0].name or "a reservation"
         self.unfit[f"a gang of {name}" if shape.kind == "gang" else name, reason] += count
+
+
+def _amounts(waiting: Waiting) -> list[tuple[str, int]]:
+    return sorted(waiting.shape.bundles[0].needs.items())

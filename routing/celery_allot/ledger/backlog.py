@@ -5,8 +5,9 @@ Each read is short however much waits.
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import accumulate, islice
+from random import Random
 from typing import NamedTuple
 
 from celery_allot.ledger.client import Client
@@ -16,7 +17,7 @@ from celery_allot.ledger.schema.base import raw, text
 from celery_allot.ledger.schema.lines import Line
 from celery_allot.ledger.schema.requests import Shape
 from celery_allot.ledger.schema.tasks import Task
-from celery_allot.ledger.shapes import line_id
+from celery_allot.ledger.shapes import line_id, varied_line
 from celery_allot.ledger.transitions import TASKS_A_CALL
 from celery_allot.model.labels import SLOTS, family
 
@@ -27,7 +28,7 @@ _TIMER_PAGES = 100
 _WAIT_SETS_AN_INDEX = 150
 _DUE_TIMERS = 500
 _TIES_A_HOST = 8
-_VARIED_CALLS = 1500
+_VARIED_CALLS, _VARIED_CALLS_A_LINE = 1500, 3
 
 
 class Waiting(NamedTuple):
@@ -39,6 +40,8 @@ class Waiting(NamedTuple):
     """How many lines it stands for."""
     line: Line | None = None
     """None for requests whose ETA has come, but which no worker has yet put in line."""
+    is_behind: bool = False
+    """Whether others of their line come first."""
 
     @property
     def is_refused_by_hosts(self) -> bool:
@@ -149,13 +152,26 @@ def oldest_first(reader: Reader, ids: Iterable[str]) -> Iterator[Collection[Task
         yield reader.tasks(some).values()
 
 
-def place(reader: Reader, of: Line, task: Task) -> tuple[int, int, int] | None:
-    """Its position from 1, the line's length, and how many lines wait before it for the same."""
+def place(
+    reader: Reader, of: Line, task: Task, like: Iterable[Line]
+) -> tuple[int, int, int] | None:
+    """Its position from 1, the line's length, and how many lines wait before it for the same.
+
+    Those of `like` that were set apart from the same line count as one with it.
+    """
     key, wait_set = reader.key("line", of.id), reader.key("wait_set", of.wait_set or "")
     rank, length, ahead = reader.many(
         [("ZRANK", key, raw(task.uid)), ("ZCARD", key), ("ZRANK", wait_set, of.id)]
     )
-    return None if rank is None else (rank + 1, max(length, rank + 1), ahead or 0)
+    if rank is None:
+        return None
+    whole = of.varies and varied_line(of.shape)
+    kin = {x.id: x for x in like if x.varies and x.id != of.id and varied_line(x.shape) == whole}
+    position = rank + 1 + sum(lengths(reader, kin, up_to=task))
+    ahead = (ahead or 0) - sum(
+        x.wait_set == of.wait_set and x.order < of.order for x in kin.values()
+    )
+    return position, max(length + sum(lengths(reader, kin)), position), max(ahead, 0)
 
 
 def scan_delayed(reader: Reader, cursor: int = 0) -> tuple[list[str], int]:
@@ -195,12 +211,12 @@ def summary(reader: Reader, labels: Iterable[str]) -> Summary:
     found = _sample(reader, labels, total) if is_sample else [(x, 1) for x in _some(reader)]
     counted = zip(found, lengths(reader, (each.id for each, _ in found)), strict=True)
     waiting = [Waiting(x.shape, n, weight, x) for (x, weight), n in counted if n and weight]
-    waiting = [each for one in waiting for each in _by_amounts(reader, one)]
+    waiting, some_are_unread = by_amounts(reader, waiting, _VARIED_CALLS)
     waiting = _with_runs(reader, waiting)
     due, due_is_sample = _due(reader) if delayed else ([], False)
     later = delayed - sum(each.length * each.weight for each in due)
     in_order = sorted(waiting, key=lambda x: x.line.precedence if x.line else ()) + due
-    return Summary(in_order, max(later, 0), is_sample or due_is_sample)
+    return Summary(in_order, max(later, 0), is_sample or some_are_unread or due_is_sample)
 
 
 def _with_runs(reader: Reader, waiting: list[Waiting]) -> list[Waiting]:
@@ -214,19 +230,46 @@ def _with_runs(reader: Reader, waiting: list[Waiting]) -> list[Waiting]:
     return [x._replace(length=max(x.length, needed.pop(x.shape.encode(), 0))) for x in waiting]
 
 
-def _by_amounts(reader: Reader, waiting: Waiting) -> Iterator[Waiting]:
-    """A line whose amounts vary has only the least of them, so its first calls stand for it."""
-    of = waiting.line
-    if not (of and of.varies):
-        yield waiting
-        return
-    most = min(waiting.length, max(_VARIED_CALLS // max(reader.meta.lines, 1), 1))
-    shapes = Counter[str]()
-    first = between(reader, of, 0, most - 1)
-    for task, length in zip(first, _split(waiting.length, len(first)), strict=True):
-        shapes[task.shape] += length
-    for packed, length in shapes.items():
-        yield waiting._replace(shape=Shape.decode(packed), length=length)
+def by_amounts(reader: Reader, lines: Sequence[Waiting], most: int) -> tuple[list[Waiting], bool]:
+    """A line whose amounts vary has only the least of them. This gives those of its calls instead.
+
+    It reads about `most` calls, and a few of each line. Also returns whether that was a sample.
+    """
+    varied = {x.line.id: x for x in lines if x.line and x.line.varies}
+    total = sum(x.length for x in varied.values())
+    samples = {
+        id: _stand_ins(x.length, max(most * x.length // max(total, 1), _VARIED_CALLS_A_LINE))
+        for id, x in varied.items()
+    }
+    places = [(id, rank) for id, ranks in samples.items() for rank in ranks]
+    found = reader.many([("ZRANGE", reader.key("line", id), rank, rank) for id, rank in places])
+    uids = {at: text(uid[0]) for at, uid in zip(places, found, strict=True) if uid}
+    tasks, pieces = reader.tasks(uids.values()), []
+    for each in lines:
+        if not (each.line and each.line.varies):
+            pieces.append(each)
+            continue
+        ranks, shapes = samples[each.line.id], Counter[str]()
+        for rank, length in ranks.items():
+            if task := tasks.get(uids.get((each.line.id, rank), "")):
+                shapes[task.shape] += length
+        pieces += (
+            each._replace(shape=Shape.decode(packed), length=length, is_behind=at > 0)
+            for at, (packed, length) in enumerate(shapes.items())
+        )
+        # The only call that a host could run may not be in the sample.
+        if unread := each.length - sum(ranks.values()):
+            pieces.append(each._replace(length=unread, is_behind=True))
+    return pieces, len(places) < total
+
+
+def _stand_ins(length: int, most: int) -> dict[int, int]:
+    """Ranks, each with how many it stands for. A sample has the head, and leaves one out."""
+    if length <= most:
+        return dict.fromkeys(range(length), 1)
+    sizes, draw = list(_split(length - 2, most - 1)), Random(0).randrange
+    starts = accumulate(sizes, initial=1)
+    return {0: 1} | {start + draw(size): size for start, size in zip(starts, sizes, strict=False)}
 
 
 def _containing(

@@ -98,7 +98,7 @@ def units_of(quota: Quota) -> int:
 
 
 def usual_slots(quotas: HostQuotas, smallest: Mapping[str, int]) -> int:
-    """As the ledger's lib/hosts.lua counts them, before any quota is set live."""
+    """As the ledger's hosts/hosts.lua counts them, before any quota is set live."""
     if SLOTS in quotas.amounts:
         return units_of(quotas.amounts[SLOTS]) // UNIT
     counted = quotas.amounts.keys() - {ONE_PER_HOST, THREAD_SLOTS, *quotas.sizes}

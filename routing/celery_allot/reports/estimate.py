@@ -18,7 +18,7 @@ from celery_allot.reports.history import ended_attempts
 from celery_allot.reports.labels import read_labels
 from celery_allot.reports.requests import labels_of
 
-_HISTORY = 1000
+_HISTORY, _SAMPLE = 1000, 100
 _PASSING = (*FULL, "hold_back", "lender", "ordered", "recovery", "throttled")
 """What passes as other requests end."""
 _OTHER_HOSTS = ("offline", "draining", "backed_off")
@@ -33,23 +33,31 @@ class _Pace(NamedTuple):
 
 
 def estimate_start(
-    reader: Reader, task: Task, obstacles: Sequence[Sequence[Obstacle]], is_first: bool
+    reader: Reader,
+    task: Task,
+    lines: Sequence[Line],
+    obstacles: Sequence[Sequence[Obstacle]],
+    is_first: bool,
 ) -> int | None:
-    """`obstacles` has those of each of its options. `is_first`: no line is ahead of its own."""
+    """`lines` are those like it, and `obstacles` has those of each of its options.
+
+    `is_first`: no line is ahead of its own.
+    """
     shape, is_delayed = task.request, task.state == "delayed"
     opens, found = min(((_opens(reader, x), x) for x in obstacles), key=lambda pair: pair[0])
     if opens == math.inf:
         return None
-    lines = _lines_like(reader, task)
-    urgent = {line.id for line in lines if is_delayed or line.shape.priority < shape.priority}
-    equal = (line.id for line in lines if line.id not in urgent)
-    ahead = sum(backlog.lengths(reader, urgent) + backlog.lengths(reader, equal, up_to=task))
-    ahead = max(ahead - (not is_delayed), 0)
+    urgent = {x.id: x for x in lines if is_delayed or x.shape.priority < shape.priority}
+    equal = {x.id: x for x in lines if x.id not in urgent}
+    lengths = backlog.lengths(reader, urgent) + backlog.lengths(reader, equal, up_to=task)
+    counted = zip((urgent | equal).values(), lengths, strict=True)
+    before = [backlog.Waiting(line.shape, length, line=line) for line, length in counted if length]
+    ahead = max(sum(lengths) - (not is_delayed), 0)
     is_timed = bool(found) and all(each.ends for each in found)
-    pace = _pace(reader, task, lines) if 0 < len(lines) < backlog.LINES_A_SCAN else None
+    pace = _pace(reader, task, lines, ahead) if 0 < len(lines) < backlog.LINES_A_SCAN else None
     if pace and (is_timed or not pace.has_stopped):
         # A pace has not felt a limit until that has come round again.
-        rounds = (wait for period, wait in _rounds(reader, shape, ahead) if pace.span < 2 * period)
+        rounds = _rounds(reader, shape, before, ahead, longer_than=pace.span // 2)
         opens += max([(ahead + (not is_timed)) * pace.each, *rounds])
     elif not (is_delayed or (is_timed and is_first and not ahead)):
         return None
@@ -67,7 +75,7 @@ def _kinds(shape: Shape) -> set[tuple[str | None, frozenset[str]]]:
     return {(x.name, frozenset(x.needs)) for x in (*shape.bundles, *shape.alternatives)}
 
 
-def _lines_like(reader: Reader, task: Task) -> list[Line]:
+def lines_like(reader: Reader, task: Task) -> list[Line]:
     """Those that differ only in amounts and hosts, or are more urgent. Its own is one."""
     own, kinds = task.request, _kinds(task.request)
 
@@ -79,7 +87,7 @@ def _lines_like(reader: Reader, task: Task) -> list[Line]:
     return list((found | backlog.lines(reader, [backlog.line_of(task)])).values())
 
 
-def _pace(reader: Reader, task: Task, lines: Sequence[Line]) -> _Pace | None:
+def _pace(reader: Reader, task: Task, lines: Sequence[Line], ahead: int) -> _Pace | None:
     """None unless these lines have moved since their oldest request came, and none has passed it.
 
     It goes by ends: many starts at once say nothing of when there is room again.
@@ -94,7 +102,9 @@ def _pace(reader: Reader, task: Task, lines: Sequence[Line]) -> _Pace | None:
         and any(x.name == name and x.needs.keys() - ANY_SLOTS <= y for name, y in kinds)
     ]
     recent = [x for x in like if head and x.ended >= ready_at(head)]
-    if not recent or (task.state == "waiting" and max(map(ready_at, recent)) > ready_at(task)):
+    # Where amounts vary, some small calls always pass.
+    may_be_passed = task.state != "waiting" or (task.line and ahead)
+    if not recent or (not may_be_passed and max(map(ready_at, recent)) > ready_at(task)):
         return None
     began = min(x.granted or 0 for x in recent)
     ends = sorted(x.ended for x in like if x.ended >= began)
@@ -103,11 +113,24 @@ def _pace(reader: Reader, task: Task, lines: Sequence[Line]) -> _Pace | None:
     return _Pace(span / len(ends) * len(shape.bundles), span, has_stopped)
 
 
-def _rounds(reader: Reader, shape: Shape, ahead: int) -> Iterator[tuple[int, int]]:
-    """The period of each rate and budget, and how long it takes to let so many requests start."""
-    for label, state in read_labels(reader, labels_of(shape), {}).items():
-        amounts = [x.needs[label] for x in shape.bundles if label in x.needs]
-        for limit in state.limits:
-            if limit.period and (each := limit.kind.taken_by(amounts)):
-                at_once = max(limit.whole // each, 1) * len(shape.options)
-                yield limit.period, ahead // at_once * limit.period
+def _rounds(
+    reader: Reader, shape: Shape, before: Sequence[backlog.Waiting], ahead: int, longer_than: int
+) -> Iterator[int]:
+    """How long each rate and budget with such a period takes to let so many requests start.
+
+    Those are like the calls `before`, or with none, like this one.
+    """
+    spent = [
+        (label, limit)
+        for label, state in read_labels(reader, labels_of(shape), {}).items()
+        for limit in state.limits
+        if limit.period and limit.period > longer_than
+    ]
+    calls = backlog.by_amounts(reader, before, _SAMPLE)[0] if spent else []
+    calls = calls or [backlog.Waiting(shape, 1)]
+    for label, limit in spent:
+        amounts = ([x.needs[label] for x in y.shape.bundles if label in x.needs] for y in calls)
+        taken = sum(limit.kind.taken_by(x) * y.length for x, y in zip(amounts, calls, strict=True))
+        if taken and limit.period:
+            at_once = max(limit.whole * sum(x.length for x in calls) // taken, 1)
+            yield ahead // (at_once * len(shape.options)) * limit.period

@@ -20,7 +20,7 @@ from celery_allot.model.reasons import Obstacle, obstacle
 from celery_allot.model.settings import Settings
 from celery_allot.reports import moves
 from celery_allot.reports.data import numbers, ready_at, seconds
-from celery_allot.reports.estimate import estimate_start
+from celery_allot.reports.estimate import estimate_start, lines_like
 from celery_allot.reports.explain import Explainer, of_any
 from celery_allot.reports.history import as_entry, attempts, history_of, whole_ids
 from celery_allot.reports.holders import blockage, reason
@@ -146,7 +146,7 @@ def _read(reader: Reader, settings: Settings, task: Task) -> Why:
         if asker.state == "delayed" and (asker.eta or 0) > reader.now:
             # Hosts are not asked: they may be others by then.
             limits = Explainer(reader, settings, budget=0).by_option(shape)
-            start = estimate_start(reader, asker, limits, is_first=False)
+            start = estimate_start(reader, asker, lines_like(reader, asker), limits, is_first=False)
         return dataclasses.replace(
             why, reasons=(reason(reader, early),), estimated_start=start and seconds(start)
         )
@@ -155,9 +155,10 @@ def _read(reader: Reader, settings: Settings, task: Task) -> Why:
     reasons = tuple(
         reason(reader, each, sizes(shape), parents) for each in of_any(found) or [obstacle("ready")]
     )
-    at = backlog.place(reader, line, asker) if line else None
+    like = lines_like(reader, asker)
+    at = backlog.place(reader, line, asker, like) if line else None
     place = Place(*at) if at else None
-    start = estimate_start(reader, asker, found, not place.lines_ahead) if place else None
+    start = estimate_start(reader, asker, like, found, not place.lines_ahead) if place else None
     return dataclasses.replace(
         why, place=place, reasons=reasons, estimated_start=start and seconds(start)
     )

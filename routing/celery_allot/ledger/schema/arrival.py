@@ -4,7 +4,7 @@ from celery_allot.ledger.schema.working import Offer
 
 
 class Arrival(Offer, kw_only=True, tag_field="kind", tag="arrival"):
-    """join. See lib/newness.lua."""
+    """join. See upkeep/newness.lua."""
 
     uptime: int | None = None
     """The server's, if it shows that nothing has emptied it since it started."""

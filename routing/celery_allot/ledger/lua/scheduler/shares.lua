@@ -156,7 +156,7 @@ function shares.begin(task, line, plan)
       end
     end
   end
-  task.use = { line = line.id, entries = entries }
+  task.use = entries[1] and { line = line.id, entries = entries }
 end
 
 -- A running task has found that it spends `more` of a limit.

@@ -12,8 +12,8 @@
 
 local QUANTUM, MOST_CALLS, BACKLOG_A_CALL = SECOND / 20, 32, 16
 slots.QUANTUM = QUANTUM
--- A key pays for a longer turn with its later ones.
-local KEYED_QUANTA = 2
+-- A key pays for a longer turn with its later ones. Among more than a few, it waits for that of others anyway.
+local KEYED_QUANTA, FEW_KEYS = 2, 8
 -- For one that has keys or that idles: their use is settled, and a host is chosen again, at least this often.
 slots.LONGEST = SECOND
 
@@ -135,8 +135,9 @@ function slots.may_go_on(slot, line, seq, host)
   if line.keys and age > slots.LONGEST then return false end
   if meta.lines == 1 then return true end
   local quanta = line.keys and KEYED_QUANTA or 1
+  local by_backlog = lines.backlog() / BACKLOG_A_CALL * ((meta.keyed or 0) > FEW_KEYS and quanta or 1)
   local is_in_quantum = age <= quanta * QUANTUM and slot.first > (meta.newest or 0)
-    and slot.calls < math.min(lines.backlog() / BACKLOG_A_CALL, quanta * MOST_CALLS)
+    and slot.calls < math.min(by_backlog, quanta * MOST_CALLS)
   if is_in_quantum and (meta.top or 0) >= (line.shape.priority or 0) then return true end
   if rival_of ~= line then rival, rival_of = slots.oldest_rival(line, plans.of(line.shape), host), line end
   if rival == math.huge or not line.keys and waiting.order_of(line, seq) < rival then return true end
