@@ -59,6 +59,13 @@ def _act(self, item, log=None):
         raise ValueError(item)
     if what == "report":
         self.update_state(state="PROGRESS", meta={"at": detail})
+    if what == "unthrown" and not self.request.retries:
+        self.retry(throw=False)
+        return "too soon"
+    if what == "larger":
+        raise self.retry(resources={"cpu": 2})
+    if what == "replace":
+        return self.replace(self.s("sleep:0", log))
     if what == "other":
         raise self.retry(args=[detail])
     return object() if what == "unstorable" else item
@@ -80,6 +87,11 @@ def bill(customer, log):
 @task(name="sized", resources=lambda n: {"cpu": n})
 def sized(n):
     return current_lease().resources["cpu"]
+
+
+@task(name="scale", resources={"cpu": 1})
+def scale(n, factors, options):
+    return n * factors.pop() * options.pop("factor")
 
 
 _REUSED = {}

@@ -21,6 +21,7 @@ from tests.batch.foundry import (
     measure,
     refill,
     release_early,
+    scale,
     sized,
     square,
     unlabelled,
@@ -345,3 +346,38 @@ def test_a_lost_host_repeats_only_items_whose_outcome_was_not_stored(cluster, lo
     first = {line[0]: line for line in reversed(jotted(log))}
     again = [first[item] for item, count in tries.items() if count > 1]
     assert all(host == "c" and float(at) > killed - 1 for _, host, at, _ in again)
+
+
+def test_each_item_gets_its_own_copy_of_the_other_arguments(cluster):
+    run = allot.map(scale.s([2], options={"factor": 5}), range(300))
+
+    assert list(run) == [10 * n for n in range(300)]
+
+
+@EITHER_WAY
+def test_an_item_retries_without_throwing_but_becomes_no_other_call(cluster, task, log):
+    run = allot.map(task.s(log=str(log)), ["unthrown", "larger", "replace"])
+
+    first, *others = sorted(run.as_completed())
+    assert first.value == "unthrown"
+    assert [type(item.error) for item in others] == [ConfigError] * 2
+    assert sorted(row[0] for row in jotted(log)) == ["larger", "replace", "unthrown", "unthrown"]
+
+
+def test_revoking_a_key_fails_only_its_items_until_they_are_retried(cluster, log):
+    customers = ["gone", "stays"] * 150
+    for customer in customers[:2]:
+        allot.pause(f"tenant:{customer}")
+    run = allot.map(bill.s(log=str(log)), customers)
+    cluster.wait_until(lambda: run.counts.total == len(customers))
+
+    allot.revoke(label="tenant:gone")
+    for customer in customers[:2]:
+        allot.unpause(f"tenant:{customer}")
+
+    errors = errors_of(run)
+    assert sorted(errors) == list(range(0, 300, 2))
+    assert set(map(type, errors.values())) == {TaskRevokedError}
+    assert {row[0] for row in jotted(log)} == {"stays"}
+    run.retry_failed()
+    assert len(list(run)) == len(jotted(log)) == 300

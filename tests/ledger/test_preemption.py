@@ -368,3 +368,19 @@ def test_a_moved_call_keeps_its_place_after_its_countdown_and_spends_no_delivery
     rig.end(second)
 
     assert list(rig.running()) == [moved] and third not in rig.started
+
+
+@pytest.mark.parametrize("too_big", [[8], [8, 4.4, 9, 4.3, 7]])
+def test_calls_that_can_make_no_room_hide_no_smaller_one_of_their_line(rig, too_big):
+    rig.join("a", cpu=4.2)
+    rig.send({"cpu": 1})
+    holders = spare(rig, *[{"cpu": 1}] * 3)
+    for amount in too_big:
+        rig.send({"cpu": amount}, varies=True)
+    small = rig.send({"cpu": 3.1}, varies=True)
+    for _ in range(3):
+        rig.wait(1), rig.settle()
+
+    assert noticed(rig) == set(holders)
+    move(rig, *holders)
+    assert small in rig.running()

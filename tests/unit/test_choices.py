@@ -78,6 +78,13 @@ def test_a_misuse_is_caught_without_a_call(declared, complaint):
         check_declared(SETTINGS, "job", declared, ["model"])
 
 
+def test_each_fraction_of_a_gpu_has_its_own_set_up():
+    half, quarter, one, two = (
+        request({"affinity": "x", "resources": {"gpu": n}}).affinity for n in (0.5, 0.25, 1, 2)
+    )
+    assert len({half, quarter, one}) == 3 and one == two
+
+
 def test_affinity_places_a_task_by_its_key():
     one, other = (request({"affinity": "{model.name}"}, model={"name": x}) for x in "ab")
     assert one.placed and one.needs == other.needs and one.affinity != other.affinity

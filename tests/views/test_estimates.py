@@ -149,7 +149,7 @@ def test_there_is_none_when_something_has_to_change_first(scene, stop):
     assert scene.estimate(last) is None
 
 
-@pytest.mark.parametrize("own", [900, 2])
+@pytest.mark.parametrize("own", [900, 70])
 def test_a_budget_goes_by_the_amounts_of_the_calls_ahead(scene, own):
     for number in range(60):
         send(scene, {"llm": 90 + number % 11}, 1, varies=True)

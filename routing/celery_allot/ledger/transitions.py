@@ -123,10 +123,12 @@ class Ledger:
         replies = (operating.Revoked.decode(self._run("revoke", each)) for each in calls)
         return {task_id for reply in replies for task_id in reply.running}
 
-    def revoke_found(self, uids: list[str], signal: int | None) -> list[str]:
+    def revoke_found(
+        self, uids: list[str], signal: int | None, is_by_label: bool = False
+    ) -> list[str]:
         """Returns those that are now revoked."""
-        reply = self._run("revoke_found", operating.RevokeFound(uids=uids, signal=signal))
-        return operating.RevokedFound.decode(reply).uids
+        call = operating.RevokeFound(uids=uids, signal=signal, is_by_label=is_by_label)
+        return operating.RevokedFound.decode(self._run("revoke_found", call)).uids
 
     def read_stamps(self, uids: list[str]) -> Iterator[tuple[str, bytes]]:
         """Each of these submissions whose message has stamps, and that message without its body."""

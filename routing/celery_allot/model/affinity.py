@@ -1,6 +1,7 @@
 """`affinity`: the key by which calls prefer the process and the host that last ran it."""
 
 import hashlib
+from collections.abc import Iterable
 from functools import lru_cache
 
 from celery_allot.model.errors import ConfigError
@@ -17,8 +18,9 @@ def parse_affinity(written: object, what: str) -> Template:
     return _parse(written, f"{what}: affinity")
 
 
-def digest(key: str) -> str:
-    """A key may be long, or a secret."""
+def digest(key: str, gpu_fractions: Iterable[int]) -> str:
+    """A key may be long, or a secret. A process keeps its fraction, so each has its own set-up."""
+    key += "".join(f"\0{units}" for units in gpu_fractions if units)
     return hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=8).hexdigest()
 
 

@@ -137,7 +137,8 @@ def build_request(
     if (written := read_option("affinity", declared, call)) is not None:
         template = affinity.parse_affinity(written, task_name)
         key = template.any_text(bind() if template.fields else {}, task_name)
-        request = replace(request, affinity=affinity.digest(key))
+        fractions = (x.needs.get("gpu", 0) % UNIT for x in request.options)
+        request = replace(request, affinity=affinity.digest(key, fractions))
     return request
 
 

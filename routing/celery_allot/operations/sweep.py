@@ -37,6 +37,7 @@ class Sweep:
     """Those that match, and run on for want of `terminate`."""
     until: float = math.inf
     """When they were counted."""
+    is_by_label: bool = False
     _targets: dict[str, Found] = field(default_factory=dict)
     """By call or gang. One member stands for a gang, and an attempt for the retry it has sent."""
     _matches: Counter[str] = field(default_factory=Counter)
@@ -54,7 +55,7 @@ class Sweep:
         found = (
             x for x in ctx.views.tasks(wanted) if seconds(x.record.first_at or x.record.at) <= until
         )
-        return cls(ctx, terminate, until=until).add(found)
+        return cls(ctx, terminate, until=until, is_by_label=bool(wanted.label)).add(found)
 
     def add(self, found: Iterable[Found]) -> "Sweep":
         for each in found:
@@ -98,9 +99,12 @@ class Sweep:
             some = order[at : at + TASKS_A_CALL]
             step = {x.record.uid: self._matches[whole] for whole, x in some}
             try:
-                uids = answered(partial(ledger.revoke_found, list(step), signal), tell)
+                uids = answered(
+                    partial(ledger.revoke_found, list(step), signal, self.is_by_label), tell
+                )
                 # These have moved on, and may be back as retries.
-                if ids := [x.record.id for _, x in some if not (x.gang or x.record.uid in uids)]:
+                missed = (x for _, x in some if x.record.uid not in uids)
+                if ids := [x.record.id for x in missed if not (x.gang or self._is_lane(x))]:
                     answered(partial(ledger.revoke, ids, signal, remembered_seconds()), tell)
             except LedgerUnavailable as error:
                 so_far = f"Revoked {revoked:,} of {count(self.total, 'task')} so far."
@@ -119,7 +123,13 @@ class Sweep:
             )
         return [*lines, *self._notes()]
 
+    def _is_lane(self, found: Found) -> bool:
+        return self.is_by_label and bool(found.record.run)
+
     def _notes(self) -> Iterator[str]:
+        if runs := {x.record.run for x in self._targets.values() if x.record.run}:
+            items = "each item with the label" if self.is_by_label else "each item"
+            yield f"Note: this includes chunks of {count(len(runs), 'map')}, so it ends {items}."
         gangs = [(x.gang, self._matches[whole]) for whole, x in self._targets.items() if x.gang]
         if others := sum(len(gang.members) - matches for gang, matches in gangs):
             yield f"Note: a gang ends whole, so this also ends {count(others, 'other member')}."

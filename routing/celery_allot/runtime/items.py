@@ -3,15 +3,20 @@
 import contextlib
 import pickle
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from celery.exceptions import TaskRevokedError
 from kombu.exceptions import EncodeError
 from kombu.utils.encoding import ensure_bytes
 
 from celery_allot.ledger.transitions import MAX_MESSAGE_BYTES
 
 _FAILED = b"!"
+_REVOKED = b"-"
+"""Between a start and a count. The ledger writes these itself."""
 _IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None)})
+
+T = TypeVar("T")
 
 
 class Item(NamedTuple):
@@ -21,11 +26,15 @@ class Item(NamedTuple):
     error: BaseException | None = None
 
 
-def snapshot(value: object) -> object:
-    """Many are encoded together, and whatever gave this one may fill it again by then."""
+def is_immutable(value: object) -> bool:
+    return type(value) in _IMMUTABLE
+
+
+def snapshot(value: T) -> T:
+    """An item may change the arguments that the next gets, or a value that is yet to be encoded."""
     if type(value) not in _IMMUTABLE:
         with contextlib.suppress(Exception):
-            return pickle.loads(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+            value = pickle.loads(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
     return value
 
 
@@ -51,6 +60,10 @@ def of_error(app: Any, start: int, error: BaseException, traceback: str | None =
 
 def read(app: Any, block: bytes) -> list[Item]:
     head, _, payload = block.partition(b" ")
+    if _REVOKED in head:
+        first, count = map(int, head.split(_REVOKED))
+        text = "Item {:,} was revoked by its label.".format
+        return [Item(n, error=TaskRevokedError(text(n))) for n in range(first, first + count)]
     start, decoded = int(head.removesuffix(_FAILED)), app.backend.decode(payload)
     if not head.endswith(_FAILED):
         return [Item(index, value) for index, value in enumerate(decoded, start)]

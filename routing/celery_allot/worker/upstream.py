@@ -278,9 +278,13 @@ def end_items(context: Any, task_id: str) -> None:
     context.id, context.retries, context.is_eager = task_id, 0, False
 
 
-def pass_item(context: Any, args: tuple[object, ...]) -> None:
+def is_of_items(context: Any) -> bool:
+    return bool(context.is_eager and context.id is None)
+
+
+def pass_item(context: Any, args: tuple[object, ...], kwargs: object) -> None:
     """A task's own `__call__` would push a request of its own for every item but the first."""
-    context.args, context._protected = args, 0
+    context.args, context.kwargs, context._protected = args, kwargs, 0
 
 
 def context_of(request: Any) -> Any:

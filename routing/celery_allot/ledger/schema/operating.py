@@ -29,6 +29,8 @@ class RevokeFound(Record, kw_only=True):
     uids: list[str]
     signal: int | None = None
     """Stops a running task too, with this signal first."""
+    is_by_label: bool = False
+    """A chunk then stands for its lane, and not for its whole run."""
 
 
 class RevokedFound(Record, kw_only=True):

@@ -29,6 +29,10 @@ class RunState(Record, kw_only=True):
     """Bytes of outcomes since Redis's memory was last looked at."""
     mishaps: int = 0
     """How many chunks in a row have gone wrong with no outcome."""
+    lanes: int = 0
+    """How many there have been."""
+    revoking: dict[str, bool] = {}
+    """Those that are revoked, and whose items have not all failed yet."""
     cause: Cause | None = None
     """Why it was stopped."""
 
@@ -45,6 +49,8 @@ class Lane(Record, kw_only=True):
     pace: float | None = None
     """Of a claim, and seconds for an item."""
     is_single: bool = False
+    is_revoked: bool = False
+    """Its items fail in place of waiting, until one is retried."""
 
 
 class Template(Record, kw_only=True):

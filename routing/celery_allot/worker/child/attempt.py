@@ -23,7 +23,7 @@ from celery_allot.model.phrases import count
 from celery_allot.model.request import gang_in_a_thread
 from celery_allot.publish import eager, header
 from celery_allot.publish.failure import unpack
-from celery_allot.runtime import current
+from celery_allot.runtime import current, items
 from celery_allot.runtime.app import AppContext
 from celery_allot.runtime.batch import Batch, TooSlow
 from celery_allot.runtime.current import HEADER, Attempt
@@ -33,7 +33,7 @@ from celery_allot.runtime.requeue import Requeue, Throttled
 from celery_allot.runtime.upstream import is_adapted
 from celery_allot.worker import failures, upstream
 from celery_allot.worker.child import member, redefinition, storing, telemetry
-from celery_allot.worker.child.chunks import Chunk
+from celery_allot.worker.child.chunks import Chunk, adapt_to_items
 from celery_allot.worker.child.companions import Companions
 from celery_allot.worker.child.interrupts.delivery import Interrupts, take_waiting_error
 from celery_allot.worker.child.lease_check import LeaseCheck
@@ -69,6 +69,7 @@ def wrap_tasks(ctx: AppContext) -> None:
     """Before the tracers are built, since each keeps the body that it finds."""
     for task in ctx.app.tasks.values():
         eager.adapt(ctx, task)
+        adapt_to_items(task)
         upstream.wrap_body(task, _wrap)
 
 
@@ -349,7 +350,6 @@ class Runner:
             return run(*args, **kwargs)
         self._entered = attempt.in_body = True
         try:
-            self._entry.began = 1
             telemetry.describe_wait(self._record)
             try:
                 if self._chunk:
@@ -358,6 +358,7 @@ class Runner:
                     finally:
                         upstream.end_items(task.request, attempt.task_id)
                     raise _ChunkEnded
+                self._entry.began = 1
                 result = run(*args, **kwargs)
             finally:
                 if self._interrupts:
@@ -419,9 +420,11 @@ def _for_items(
     context = task.request
     at = len(args) - len(context.args)
     before, after = args[:at], tuple(args[at + 1 :])
+    may_change = not all(map(items.is_immutable, (*after, *kwargs.values())))
 
     def call(item: object) -> object:
-        upstream.pass_item(context, own := (item, *after))
-        return run(*before, *own, **kwargs)
+        rest, named = items.snapshot((after, kwargs)) if may_change else (after, kwargs)
+        upstream.pass_item(context, own := (item, *rest), named)
+        return run(*before, *own, **named)
 
     return call

@@ -19,6 +19,7 @@ from celery_allot.ledger.schema.tasks import Task
 from celery_allot.ledger.transitions import SECOND
 from celery_allot.model.errors import AllotError, ConfigError, LedgerUnavailable
 from celery_allot.model.labels import SLOTS
+from celery_allot.model.request import OPTION_NAMES
 from celery_allot.publish.declared import definition_of
 from celery_allot.publish.lanes import Lane, Lanes
 from celery_allot.publish.submit import patiently
@@ -27,6 +28,7 @@ from celery_allot.runtime.app import AppContext
 from celery_allot.runtime.current import HEADER, require_lease
 from celery_allot.runtime.envelope import Envelope
 from celery_allot.runtime.requeue import Requeue, Throttled
+from celery_allot.runtime.upstream import wrap_method
 from celery_allot.worker import upstream
 from celery_allot.worker.host import system
 
@@ -35,6 +37,34 @@ logger = logging.getLogger("celery_allot")
 _SLICE_SECONDS = 0.25
 _MOST_FATES, _MOST_LANES = 200, 32
 _KEPT_BLOCKS = 4
+_UNTHROWN = "_allot_retry"
+
+
+def adapt_to_items(task: Any) -> None:
+    """To Celery an item is an eager call, which would run its replacement in its own lease."""
+    wrap_method(task, "replace", _refusing)
+    wrap_method(task, "retry", _noting)
+
+
+def _refusing(task: Any, replace: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(replace)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if upstream.is_of_items(task.request):
+            raise ConfigError(f"{task.name}: an item of a map cannot be replaced. Use a group.")
+        return replace(*args, **kwargs)
+
+    return call
+
+
+def _noting(task: Any, retry: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(retry)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        unthrown = retry(*args, **kwargs)
+        if upstream.is_of_items(task.request):
+            vars(task.request)[_UNTHROWN] = unthrown
+        return unthrown
+
+    return call
 
 
 class Fates:
@@ -133,7 +163,7 @@ class Chunk:
         """Returns whether the chunk may go on."""
         inputs, values = self._granted(span, fates), list[object]()
         index = start = span.start
-        goes_on = True
+        goes_on, fields = True, vars(task.request)
         upstream.make_request_of_items(task.request, span.retries)
         for item in inputs:
             now = system.now()
@@ -143,16 +173,19 @@ class Chunk:
                 goes_on = False
                 break
             self.count += 1
-            entry.item, entry.item_started = index + 1, now
+            entry.item, entry.item_started, entry.began = index + 1, now, 1
             try:
-                values.append(items.snapshot(call(item)))
+                value = call(item)
+                if _UNTHROWN in fields:
+                    raise fields[_UNTHROWN]
+                values.append(items.snapshot(value))
                 entry.item_started, index = math.inf, index + 1
             except MemoryError:
                 raise
             except Exception as error:
                 entry.item_started = math.inf
                 fates.succeed(span, start, values[: index - start])
-                self._note_error(task, span, index, error, fates)
+                self._note_error(task, span, index, fields.pop(_UNTHROWN, error), fates)
                 values, index, start = [], index + 1, index + 1
         entry.item = 0
         fates.succeed(span, start, values)
@@ -190,8 +223,10 @@ class Chunk:
     ) -> None:
         if isinstance(error, Throttled):
             error = error.as_requeue(require_lease())
-        if isinstance(error, Retry) and _has_other_arguments(error.sig, task.request):
-            error = ConfigError(f"{task.name}: an item of a map retries only with its own input.")
+        if isinstance(error, Retry) and _is_another_call(error.sig, task.request):
+            error = ConfigError(
+                f"{task.name}: an item of a map retries only with its own input and labels."
+            )
         if isinstance(error, Requeue):
             self.throttled = self.throttled or error.throttled
             self.is_over |= bool(self.throttled)
@@ -216,8 +251,9 @@ class Chunk:
             fates.fail(span, index, error, traceback.format_exc())
 
 
-def _has_other_arguments(retry: Any, request: Any) -> bool:
+def _is_another_call(retry: Any, request: Any) -> bool:
     if retry is None:
         return False
     new, old = ([*x.args, *(x.kwargs or {}).values()] for x in (retry, request))
-    return list(map(id, new)) != list(map(id, old))
+    has_options = any(retry.options.get(name) is not None for name in OPTION_NAMES)
+    return has_options or list(map(id, new)) != list(map(id, old))

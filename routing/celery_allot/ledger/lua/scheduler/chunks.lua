@@ -75,7 +75,32 @@ function chunks.discard_spares(run, lane)
   end
 end
 
+-- Fails a page of the items that wait in a revoked lane. `state.revoking` has the lanes with more of them.
+local function fail_revoked(run, id)
+  for _, span in ipairs(items.take(run, id, math.huge, PAGE)) do
+    items.store(run, span, store.digits(span.start) .. '-' .. store.digits(span.count), true)
+  end
+  local left = records.with(run.state.revoking, id, items.lane(run, id).waiting > 0 or nil)
+  run.state.revoking = next(left) and left
+end
+
+timers.on('revoking', function(id)
+  local run = items.open(id)
+  if run then chunks.close(run) end
+  return PAGE
+end)
+
+-- For a chunk that is about to be revoked by a label, which the items of other lanes may not have.
+function chunks.revoke_lane(task)
+  local run = items.open(task.run)
+  local lane = run and (run.state.lanes or 0) > 1 and items.lane(run, task.lane)
+  if not lane or lane.is_revoked then return end
+  lane.is_revoked = true
+  chunks.close(run)
+end
+
 local function top_up(run, id, most)
+  if items.lane(run, id).is_revoked then return fail_revoked(run, id) end
   local lane, spares = items.lane(run, id), spares_of(run, id)
   local more = (run.state.cause and 0 or math.min(math.ceil(lane.waiting / lane.size), most)) - #spares
   for _ = 1, more do call('ZADD', run.list, 0, 'spare:' .. id .. ':' .. create(run, id)) end
@@ -86,10 +111,15 @@ end
 
 -- Gives each lane that was touched the chunks that it needs, and writes the run back.
 function chunks.close(run)
-  local ids = {}
+  local ids, revoking = {}, next(run.state.revoking or NONE)
+  if revoking and not (items.lane(run, revoking) or NONE).is_revoked then
+    local left = records.with(run.state.revoking, revoking, nil)
+    run.state.revoking = next(left) and left
+  end
   for id, lane in pairs(run.lanes) do ids[#ids + 1] = lane and id or nil end
   table.sort(ids)
   for _, id in ipairs(ids) do top_up(run, id, #ids > SPARE and 1 or SPARE) end
+  if run.state.revoking then timers.set('revoking', run.id, now) end
   items.close(run)
   for _, given in ipairs(run.created or NONE) do submissions.add(given) end
 end
@@ -161,7 +191,7 @@ function chunks.note(task, why, report)
   local template = why == 'closed' and call('HGET', run.key, 'template:' .. task.lane)
   -- The run has been taken up by a caller that is not in that reservation.
   local is_outdated = template and unpack_one(template).shape ~= task.shape
-  if is_outdated or why == 'moved' or why == 'again'
+  if is_outdated or why == 'moved' or why == 'again' or why == 'revoked' and lane and lane.is_revoked
     or why == 'unstarted' and (claim_of(run, task.uid) or NONE).token then
     give_back(run, task.uid)
   elseif why == 'failure' or why == 'died' or why == 'timeout' or why == 'oom' or why == 'damaged' then
@@ -200,12 +230,13 @@ local function settle(run, task, claim)
   local pace = math.max(args.ran / done, 1e-7)
   lane.pace = lane.pace and (lane.pace + pace) / 2 or pace
   local most = math.min(args.slice / lane.pace, MOST_BYTES * done / bytes, GROWTH * math.max(done, lane.size / GROWTH))
-  lane.size = math.max(math.floor(math.min(most, MOST_ITEMS)), 1)
+  -- After an item that was far slower than those before it, the next may be as slow.
+  lane.size = args.ran > 2 * args.slice and 1 or math.max(math.floor(math.min(most, MOST_ITEMS)), 1)
 end
 
 local function next_spans(run, task)
   local lane = not run.state.cause and args.seconds and items.lane(run, task.lane)
-  if not lane or (lane.is_single or task.probes) and args.step > 1 then return NONE end
+  if not lane or lane.is_revoked or (lane.is_single or task.probes) and args.step > 1 then return NONE end
   -- Near the end they get smaller, so that all hosts finish together.
   local most = math.min(task.probes and 1 or lane.size, math.ceil(lane.waiting / items.count(run, 'chunk')))
   if args.step > 1 and lane.pace then most = math.min(most, math.floor(args.seconds / lane.pace)) end

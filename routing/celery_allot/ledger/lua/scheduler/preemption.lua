@@ -28,7 +28,7 @@ function preemption.count(task, sign)
 end
 
 local function options_of(line, task)
-  local shape = line.varies and unpack_one(task.shape) or line.shape
+  local shape = line.varies and store.constant(task.shape) or line.shape
   return shape.alternatives and alternatives.options(shape) or { line.varies and plans.make(shape) or plans.of(shape) }
 end
 
@@ -39,18 +39,19 @@ local function is_stopped(line, plan)
   return plan.undeclared or plans.dead_end(plan)
 end
 
--- Returns whether it has stopped early, with more calls to make room for.
+-- Returns whether it has stopped early, with more calls to make room for; and whether its head has a place.
 local function place_calls(trial, line)
   local new = 0
-  for _, uid in ipairs(call('ZRANGE', lines.key(line.id), 0, CALLS - 1)) do
+  for rank, uid in ipairs(call('ZRANGE', lines.key(line.id), 0, CALLS - 1)) do
     local task, before, placed = tasks.get(uid), #trial.victims, nil
     for _, plan in ipairs(task and options_of(line, task) or NONE) do
       placed = placed or not is_stopped(line, plan) and victims.place(trial, plan) and plan
     end
-    if not placed or placed.is_per_call or placed.parts[1].bundle.batch then return false end
+    if not placed or placed.is_per_call or placed.parts[1].bundle.batch then return false, placed or rank > 1 end
     new = new + (#trial.victims > before and 1 or 0)
-    if new == NEW_CALLS then return true end
+    if new == NEW_CALLS then return true, true end
   end
+  return false, true
 end
 
 local function set_victims(line, needed, awaits)
@@ -79,13 +80,28 @@ timers.on('preempt', function(id)
   if line then wakes.line(line) end
 end)
 
--- For a line that cannot start. Returns whether it now waits for victims.
+-- For a line whose head can make no room, which must not hide a smaller call that could.
+local function sets_head_apart(line)
+  if not line.varies or line.skipped then return false end
+  local trial, shape = victims.trial(line, 0), line.shape
+  for _, plan in ipairs(shape.alternatives and alternatives.options(shape) or { plans.of(shape) }) do
+    if not is_stopped(line, plan) and victims.place(trial, plan) and trial.victims[1] then
+      local head = waiting.head(line)
+      if head then varying.set_apart(head, line) end
+      line.searched = nil
+      if lines.get(line.id) then wakes.line(line) end
+      return true
+    end
+  end
+end
+
+-- For a line that cannot start. Returns whether it now waits for victims, or has another head.
 function preemption.review(line)
   if not may_preempt(line) then return false end
   local had_victims = line.victims
   if had_victims or now >= (line.searched or 0) + TICK then
     local trial = victims.trial(line, line.skipped or 0)
-    local has_more = place_calls(trial, line)
+    local has_more, is_placed = place_calls(trial, line)
     local needed = victims.needed(trial)
     set_victims(line, needed, had_victims and not next(needed) and victims.awaited(trial))
     if line.victims then
@@ -96,6 +112,7 @@ function preemption.review(line)
       return true
     end
     line.searched, line.skipped = not had_victims and now or nil, trial.next_page
+    if not (had_victims or is_placed) and sets_head_apart(line) then return true end
   end
   if had_victims then
     if line.hold then holds.drop(line) end

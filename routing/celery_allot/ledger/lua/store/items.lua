@@ -22,6 +22,7 @@ end
 
 function items.add_lane(run, id, given, replaces)
   if items.lane(run, id) and not (replaces or given.is_unsorted) then return end
+  if not items.lane(run, id) then run.state.lanes = (run.state.lanes or 0) + 1 end
   run.lanes[id] = items.lane(run, id) or { waiting = 0, unsettled = 0, size = 1 }
   run.lanes[id].is_single = given.is_single
   call('HSET', run.key, 'template:' .. id, given.submission, 'message:' .. id, given.message)
@@ -99,7 +100,7 @@ function items.retry(run, name, lane)
   local at = 'at:' .. store.digits(span.start)
   call('HDEL', run.key, 'outcomes:' .. call('HGET', run.key, at), at)
   call('ZREM', run.list, name)
-  run.state.failed = run.state.failed - span.count
+  run.state.failed, items.lane(run, span.lane).is_revoked = run.state.failed - span.count, nil
   items.queue(run, span)
 end
 
