@@ -4,6 +4,7 @@ import itertools
 import json
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 
@@ -381,3 +382,31 @@ def test_revoking_a_key_fails_only_its_items_until_they_are_retried(cluster, log
     assert {row[0] for row in jotted(log)} == {"stays"}
     run.retry_failed()
     assert len(list(run)) == len(jotted(log)) == 300
+
+
+def test_revoking_a_key_spares_the_inputs_that_are_still_to_come(cluster, log):
+    def customers():
+        yield from ["early"] * 5
+        assert is_revoked.wait(30)
+        yield from ["late"] * 5
+
+    is_revoked = threading.Event()
+    allot.pause("tenant:early")
+    run = allot.map(bill.s(log=str(log)), customers())
+    cluster.wait_until(lambda: run.counts.total == 5)
+    allot.revoke(label="tenant:early")
+    is_revoked.set()
+
+    assert sorted(errors_of(run)) == list(range(5))
+
+
+def test_revoking_a_label_that_every_item_has_stops_an_endless_run(cluster):
+    allot.pause("db")
+    run = allot.map(release_early, itertools.count())
+    cluster.wait_until(lambda: run.counts.total)
+    allot.revoke(label="db")
+    allot.unpause("db")
+
+    with pytest.raises(TaskRevokedError, match="The run"):
+        list(run)
+    run.forget()

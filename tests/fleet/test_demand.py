@@ -408,3 +408,14 @@ def test_a_batch_counts_with_the_sum_that_it_spends(estate, each, hosts):
 
     estate.meet_demand()
     assert estate.wanted() == {"small": hosts}
+
+
+def test_a_batch_needs_the_most_of_each_quota_and_the_sum_of_a_budget(new_estate):
+    estate = new_estate({"small": SMALL, "big": BIG})
+    needs = [{"cpu": 3, "memory": "2GB"}] + [{"cpu": 2, "memory": "100GB"}] * 40
+    send_varied(estate, needs, batch=50)
+    assert estate.wanted() == {"small": 0, "big": 1}
+
+    estate = new_estate({"small": SMALL})
+    send_varied(estate, [{"cpu": 3, "llm": 5}] * 499 + [{"cpu": 4, "llm": 900}], batch=50)
+    assert estate.wanted() == {"small": 4}

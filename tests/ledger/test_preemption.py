@@ -371,14 +371,18 @@ def test_a_moved_call_keeps_its_place_after_its_countdown_and_spends_no_delivery
 
 
 @pytest.mark.parametrize("too_big", [[8], [8, 4.4, 9, 4.3, 7]])
-def test_calls_that_can_make_no_room_hide_no_smaller_one_of_their_line(rig, too_big):
+@pytest.mark.parametrize("other_hosts", [0, 40])
+def test_calls_that_can_make_no_room_hide_no_smaller_one_of_their_line(rig, too_big, other_hosts):
     rig.join("a", cpu=4.2)
     rig.send({"cpu": 1})
     holders = spare(rig, *[{"cpu": 1}] * 3)
+    for number in range(other_hosts):
+        rig.join(f"h{number}", cpu=1)
+    spare(rig, *[{"cpu": 1}] * other_hosts)
     for amount in too_big:
         rig.send({"cpu": amount}, varies=True)
     small = rig.send({"cpu": 3.1}, varies=True)
-    for _ in range(3):
+    for _ in range(5):
         rig.wait(1), rig.settle()
 
     assert noticed(rig) == set(holders)

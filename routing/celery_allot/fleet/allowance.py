@@ -54,6 +54,9 @@ class Allowance:
     def is_host_bound(self, label: str) -> bool:
         return self._labels[label].is_host_bound
 
+    def is_spent(self, label: str) -> bool:
+        return any(x.period and not x.kind.counts_starts for x in self._labels[label].limits)
+
     def is_own_key(self, label: str) -> bool:
         """Whether the lines that a sampled one stands for have other keys in place of this."""
         return family(label) not in (label, ONE_PER_HOST) and self._lines_with[label] < _SHARED_BY

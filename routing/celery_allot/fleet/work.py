@@ -6,6 +6,8 @@ from functools import reduce
 from itertools import groupby
 from operator import and_
 
+from msgspec.structs import replace
+
 from celery_allot.fleet.allowance import Allowance
 from celery_allot.fleet.misfits import why_no_type
 from celery_allot.fleet.packing import Fleet, Hosts
@@ -50,15 +52,47 @@ class Work:
                 self._add(waiting, waiting.length * waiting.weight)
 
     def _add_batches(self, pieces: Sequence[Waiting], size: int) -> None:
-        """The largest call of each stands for it, unless no type could run that."""
-        left, room = sum(x.length for x in pieces), 0
-        for waiting in sorted(pieces, key=_amounts, reverse=True):
-            unfit, count = self.unfit.total(), -(-max(waiting.length - room, 0) // size)
-            if count:
-                self._add(waiting._replace(length=left), count * waiting.weight)
-            if self.unfit.total() == unfit:
-                room += count * size - waiting.length
-            left -= waiting.length
+        """As the ledger fills them: in order, for as long as some type could run the whole."""
+        batch: Waiting | None = None
+        for piece in pieces:
+            left = piece.length
+            if not self._ways(piece):
+                self._add(piece, -(-left // size) * piece.weight)
+                continue
+            if batch and (taken := min(size - batch.length, left)):
+                larger = self._together(batch, piece._replace(length=taken))
+                if self._ways(larger):
+                    batch, left = larger, left - taken
+            if not left:
+                continue
+            if batch:
+                self._add(batch, batch.weight)
+            full, rest = divmod(left, size)
+            if full:
+                self._add(piece._replace(length=size), full * piece.weight)
+            batch = piece._replace(length=rest) if rest else None
+        if batch:
+            self._add(batch, batch.weight)
+
+    def _together(self, one: Waiting, other: Waiting) -> Waiting:
+        """It has the most of what they hold, and the mean of what they spend."""
+        length = one.length + other.length
+
+        def amount(label: str, own: int, its: int) -> int:
+            mean = (own * one.length + its * other.length) // length
+            return mean if self._allowance.is_spent(label) else max(own, its)
+
+        first, *rest = (
+            replace(a, needs={x: amount(x, n, b.needs[x]) for x, n in a.needs.items()})
+            for a, b in zip(_options(one.shape), _options(other.shape), strict=True)
+        )
+        shape = replace(one.shape, bundles=[first], alternatives=rest)
+        return one._replace(shape=shape, length=length)
+
+    def _ways(self, waiting: Waiting) -> list[tuple[Bundle, Way]]:
+        bundles = (x for x in _options(waiting.shape) if not self._undeclared([x]))
+        ways = ((x, self._way(waiting, [x])) for x in bundles)
+        return [(x, way) for x, way in ways if not way.places.isdisjoint(self._places.types)]
 
     def _add(self, waiting: Waiting, count: int) -> None:
         shape = waiting.shape
@@ -78,11 +112,8 @@ class Work:
         return next((x for x in labels if not self._allowance.is_declared(x)), None)
 
     def _add_tasks(self, waiting: Waiting, count: int) -> None:
-        bundles = [*waiting.shape.bundles, *waiting.shape.alternatives]
-        bundles = [x for x in bundles if not self._undeclared([x])]
-        ways = [(x, self._way(waiting, [x])) for x in bundles]
-        ways = [(x, way) for x, way in ways if not way.places.isdisjoint(self._places.types)]
-        if not ways:
+        if not (ways := self._ways(waiting)):
+            bundles = [x for x in _options(waiting.shape) if not self._undeclared([x])]
             if bundles[0].on_host:
                 self.held["host"] += count
             else:
@@ -201,5 +232,5 @@ class Work:
         self.unfit[f"a gang of {name}" if shape.kind == "gang" else name, reason] += count
 
 
-def _amounts(waiting: Waiting) -> list[tuple[str, int]]:
-    return sorted(waiting.shape.bundles[0].needs.items())
+def _options(shape: Shape) -> list[Bundle]:
+    return [*shape.bundles, *shape.alternatives]

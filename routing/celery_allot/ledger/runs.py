@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
 
 from celery_allot.ledger.client import Client
 from celery_allot.ledger.reader import PAGE, intact, pages
@@ -108,8 +107,8 @@ class StoredRun:
     def step(self, call: schema.ChunkStep, outcomes: Sequence[bytes]) -> list[Span]:
         return Claim.decode(self._client.run("step_chunk", call, *outcomes)).spans
 
-    def change(self, change: Literal["cancel", "retry", "resume", "forget"]) -> None:
-        call = schema.ChangeRun(id=self.id, change=change)
+    def change(self, change: schema.Change, lane: str | None = None) -> None:
+        call = schema.ChangeRun(id=self.id, change=change, lane=lane)
         while cursor := schema.ChangedRun.decode(self._client.run("change_run", call)).cursor:
             call.cursor = cursor
 

@@ -5,13 +5,15 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 
 from billiard.common import TERM_SIGNAL
 from celery.utils.functional import maybe_list
 
 from celery_allot.ledger.reader import PAGE
+from celery_allot.ledger.runs import StoredRun
+from celery_allot.ledger.schema.tasks import Task
 from celery_allot.ledger.transitions import TASKS_A_CALL
 from celery_allot.model.errors import ConfigError, LedgerUnavailable
 from celery_allot.model.phrases import count, listing
@@ -41,6 +43,8 @@ class Sweep:
     _targets: dict[str, Found] = field(default_factory=dict)
     """By call or gang. One member stands for a gang, and an attempt for the retry it has sent."""
     _matches: Counter[str] = field(default_factory=Counter)
+    _lanes: set[tuple[str, str | None]] = field(default_factory=set)
+    """Of runs, if it is by label. Their chunks come and go."""
 
     @classmethod
     def matching(
@@ -52,14 +56,20 @@ class Sweep:
                 "Name a label or a task to revoke. To discard all that waits, use celery purge."
             )
         until = until or seconds(ctx.views.reader().now)
-        found = (
-            x for x in ctx.views.tasks(wanted) if seconds(x.record.first_at or x.record.at) <= until
-        )
+        state_of = cache(lambda run: StoredRun(ctx.ledger.client, run).state())
+
+        def first_sent(record: Task) -> int:
+            run = state_of(record.run) if record.run else None
+            return run.at if run else record.first_at or record.at
+
+        found = (x for x in ctx.views.tasks(wanted) if seconds(first_sent(x.record)) <= until)
         return cls(ctx, terminate, until=until, is_by_label=bool(wanted.label)).add(found)
 
     def add(self, found: Iterable[Found]) -> "Sweep":
         for each in found:
             record = each.record
+            if record.run and self.is_by_label:
+                self._lanes.add((record.run, record.lane))
             if (
                 record.is_running
                 and not self.terminate
@@ -95,6 +105,8 @@ class Sweep:
         )
         ledger = self.ctx.ledger
         signal, done, revoked = int(TERM_SIGNAL) if self.terminate else None, 0, 0
+        for run, lane in self._lanes:
+            answered(partial(StoredRun(ledger.client, run).change, "revoke", lane), tell)
         for at in range(0, len(order), TASKS_A_CALL):
             some = order[at : at + TASKS_A_CALL]
             step = {x.record.uid: self._matches[whole] for whole, x in some}
@@ -102,9 +114,9 @@ class Sweep:
                 uids = answered(
                     partial(ledger.revoke_found, list(step), signal, self.is_by_label), tell
                 )
+                uids = list({*uids, *(x.record.uid for _, x in some if self._is_lane(x))})
                 # These have moved on, and may be back as retries.
-                missed = (x for _, x in some if x.record.uid not in uids)
-                if ids := [x.record.id for x in missed if not (x.gang or self._is_lane(x))]:
+                if ids := [x.record.id for _, x in some if not (x.gang or x.record.uid in uids)]:
                     answered(partial(ledger.revoke, ids, signal, remembered_seconds()), tell)
             except LedgerUnavailable as error:
                 so_far = f"Revoked {revoked:,} of {count(self.total, 'task')} so far."

@@ -104,6 +104,7 @@ class Lanes:
             submission=call.task.packed(),
             message=text(call.message),
             is_single=is_single,
+            is_sole=not self.varies,
             is_unsorted=own["run"] == _UNSORTED,
         )
 

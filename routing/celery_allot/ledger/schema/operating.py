@@ -30,7 +30,7 @@ class RevokeFound(Record, kw_only=True):
     signal: int | None = None
     """Stops a running task too, with this signal first."""
     is_by_label: bool = False
-    """A chunk then stands for its lane, and not for its whole run."""
+    """A chunk then takes no run with it. See ChangeRun for its lane."""
 
 
 class RevokedFound(Record, kw_only=True):

@@ -6,6 +6,8 @@ from celery_allot.ledger.schema.base import Packed, Record
 from celery_allot.ledger.schema.sending import LeaseId
 from celery_allot.ledger.schema.tasks import Cause
 
+Change = Literal["cancel", "revoke", "retry", "resume", "forget"]
+
 
 class RunState(Record, kw_only=True):
     id: str
@@ -29,10 +31,8 @@ class RunState(Record, kw_only=True):
     """Bytes of outcomes since Redis's memory was last looked at."""
     mishaps: int = 0
     """How many chunks in a row have gone wrong with no outcome."""
-    lanes: int = 0
-    """How many there have been."""
     revoking: dict[str, bool] = {}
-    """Those that are revoked, and whose items have not all failed yet."""
+    """The revoked lanes in which items still wait."""
     cause: Cause | None = None
     """Why it was stopped."""
 
@@ -49,6 +49,7 @@ class Lane(Record, kw_only=True):
     pace: float | None = None
     """Of a claim, and seconds for an item."""
     is_single: bool = False
+    is_sole: bool = False
     is_revoked: bool = False
     """Its items fail in place of waiting, until one is retried."""
 
@@ -60,6 +61,8 @@ class Template(Record, kw_only=True):
     message: Packed
     is_single: bool = False
     """Each start spends of a rate or a budget, so it runs one item."""
+    is_sole: bool = False
+    """Every item of its run has the same labels."""
     is_unsorted: bool = False
     """Workers check each item against it, so it can stand in for any that its lane had."""
 
@@ -137,7 +140,8 @@ class ChangeRun(Record, kw_only=True):
     """change_run"""
 
     id: str
-    change: Literal["cancel", "retry", "resume", "forget"]
+    change: Change
+    lane: str | None = None
     cursor: str | None = None
 
 

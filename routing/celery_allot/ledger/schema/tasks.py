@@ -255,6 +255,8 @@ class Task(Record, kw_only=True):
     run: str | None = None
     lane: str | None = None
     """Of a chunk: see lua/scheduler/chunks.lua."""
+    spares_run: bool = False
+    """It is revoked by a label, so the run's other lanes go on."""
     moves: int = 0
     """How often it has gone back to its place after it had started."""
     throttled: Throttles | None = None

@@ -1,4 +1,4 @@
--- Takes one step in cancelling a run, in running its failed and cancelled items again, or in forgetting it.
+-- Takes one step in cancelling a run or revoking a lane, in running failed and cancelled items again, or in forgetting.
 -- ChangeRun -> ChangedRun
 
 local STEP = 100
@@ -13,6 +13,12 @@ if args.change == 'forget' then
 elseif args.change == 'cancel' then
   if state.is_whole and state.done + state.failed == state.total then return pack({}) end
   reply.cursor = chunks.cancel(run, { why = 'cancelled' }, nil, args.cursor)
+elseif args.change == 'revoke' then
+  local lane = items.lane(run, args.lane)
+  if not lane then return pack({}) end
+  -- A generator could go on giving it items for ever.
+  if lane.is_sole then reply.cursor = chunks.cancel(run, { why = 'revoked' }, nil, args.cursor) end
+  lane.is_revoked = not lane.is_sole or nil
 elseif args.change == 'retry' then
   -- In the order of their names, so that an item which fails again is not retried twice.
   local names = call('ZRANGEBYLEX', run.list, '(' .. (args.cursor or 'failed:'), '(failed;', 'LIMIT', 0, STEP)

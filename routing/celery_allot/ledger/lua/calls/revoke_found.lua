@@ -9,7 +9,7 @@ for _, uid in ipairs(args.uids) do
   local is_running = task and (task.state == 'running' or task.state == 'batched')
   if task and not ending and (not is_running or args.signal) then
     ending = { why = 'revoked', signal = is_running and args.signal or nil }
-    if task.run and args.is_by_label then chunks.revoke_lane(task) end
+    task.spares_run = task.run and args.is_by_label
     states.cancel(task, ending)
   end
   if ending and ending.why == 'revoked' then revoked[#revoked + 1] = uid end

@@ -75,13 +75,17 @@ function chunks.discard_spares(run, lane)
   end
 end
 
--- Fails a page of the items that wait in a revoked lane. `state.revoking` has the lanes with more of them.
+-- `state.revoking` has the revoked lanes in which items still wait.
+local function note_revoking(run, id, is_unfinished)
+  local left = records.with(run.state.revoking, id, is_unfinished or nil)
+  run.state.revoking = next(left) and left
+end
+
 local function fail_revoked(run, id)
   for _, span in ipairs(items.take(run, id, math.huge, PAGE)) do
     items.store(run, span, store.digits(span.start) .. '-' .. store.digits(span.count), true)
   end
-  local left = records.with(run.state.revoking, id, items.lane(run, id).waiting > 0 or nil)
-  run.state.revoking = next(left) and left
+  note_revoking(run, id, items.lane(run, id).waiting > 0)
 end
 
 timers.on('revoking', function(id)
@@ -89,15 +93,6 @@ timers.on('revoking', function(id)
   if run then chunks.close(run) end
   return PAGE
 end)
-
--- For a chunk that is about to be revoked by a label, which the items of other lanes may not have.
-function chunks.revoke_lane(task)
-  local run = items.open(task.run)
-  local lane = run and (run.state.lanes or 0) > 1 and items.lane(run, task.lane)
-  if not lane or lane.is_revoked then return end
-  lane.is_revoked = true
-  chunks.close(run)
-end
 
 local function top_up(run, id, most)
   if items.lane(run, id).is_revoked then return fail_revoked(run, id) end
@@ -112,10 +107,7 @@ end
 -- Gives each lane that was touched the chunks that it needs, and writes the run back.
 function chunks.close(run)
   local ids, revoking = {}, next(run.state.revoking or NONE)
-  if revoking and not (items.lane(run, revoking) or NONE).is_revoked then
-    local left = records.with(run.state.revoking, revoking, nil)
-    run.state.revoking = next(left) and left
-  end
+  if revoking and not (items.lane(run, revoking) or NONE).is_revoked then note_revoking(run, revoking, false) end
   for id, lane in pairs(run.lanes) do ids[#ids + 1] = lane and id or nil end
   table.sort(ids)
   for _, id in ipairs(ids) do top_up(run, id, #ids > SPARE and 1 or SPARE) end
@@ -191,7 +183,7 @@ function chunks.note(task, why, report)
   local template = why == 'closed' and call('HGET', run.key, 'template:' .. task.lane)
   -- The run has been taken up by a caller that is not in that reservation.
   local is_outdated = template and unpack_one(template).shape ~= task.shape
-  if is_outdated or why == 'moved' or why == 'again' or why == 'revoked' and lane and lane.is_revoked
+  if is_outdated or why == 'moved' or why == 'again' or why == 'revoked' and task.spares_run
     or why == 'unstarted' and (claim_of(run, task.uid) or NONE).token then
     give_back(run, task.uid)
   elseif why == 'failure' or why == 'died' or why == 'timeout' or why == 'oom' or why == 'damaged' then
@@ -219,7 +211,7 @@ local function settle(run, task, claim)
       at = at + 1
       items.store(run, span, argv[at], fate == 'failed')
       done, bytes = done + span.count, bytes + #argv[at]
-    elseif delay and not run.state.cause then
+    elseif delay and not (run.state.cause or lane.is_revoked) then
       call('HSET', run.key, 'claim:' .. create(run, span.lane, delay), pack({ spans = { span } }))
     else
       items.queue(run, span)

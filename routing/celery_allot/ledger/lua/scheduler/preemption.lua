@@ -82,13 +82,11 @@ end)
 
 -- For a line whose head can make no room, which must not hide a smaller call that could.
 local function sets_head_apart(line)
-  if not line.varies or line.skipped then return false end
-  local trial, shape = victims.trial(line, 0), line.shape
+  local trial, shape = victims.trial(line, line.skipped or 0), line.shape
   for _, plan in ipairs(shape.alternatives and alternatives.options(shape) or { plans.of(shape) }) do
     if not is_stopped(line, plan) and victims.place(trial, plan) and trial.victims[1] then
       local head = waiting.head(line)
       if head then varying.set_apart(head, line) end
-      line.searched = nil
       if lines.get(line.id) then wakes.line(line) end
       return true
     end
@@ -111,8 +109,8 @@ function preemption.review(line)
       timers.set_by('preempt', line.id, has_more and now or now + TICK)
       return true
     end
+    if line.varies and not (had_victims or is_placed) and sets_head_apart(line) then return true end
     line.searched, line.skipped = not had_victims and now or nil, trial.next_page
-    if not (had_victims or is_placed) and sets_head_apart(line) then return true end
   end
   if had_victims then
     if line.hold then holds.drop(line) end

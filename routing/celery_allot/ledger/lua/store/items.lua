@@ -22,9 +22,8 @@ end
 
 function items.add_lane(run, id, given, replaces)
   if items.lane(run, id) and not (replaces or given.is_unsorted) then return end
-  if not items.lane(run, id) then run.state.lanes = (run.state.lanes or 0) + 1 end
   run.lanes[id] = items.lane(run, id) or { waiting = 0, unsettled = 0, size = 1 }
-  run.lanes[id].is_single = given.is_single
+  run.lanes[id].is_single, run.lanes[id].is_sole = given.is_single, given.is_sole
   call('HSET', run.key, 'template:' .. id, given.submission, 'message:' .. id, given.message)
 end
 
