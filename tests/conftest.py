@@ -76,7 +76,7 @@ SLOW = (
     "tests/flower/test_scale.py::*",
     "tests/acceptance/test_memory.py::*",
     "tests/acceptance/test_sharing.py::*",
-    "tests/promises/test_migration.py::test_a_new_producer_*",
+    "tests/promises/test_migration.py::test_a_new_*",
     "tests/promises/test_stored_services.py::*",
     "tests/setups/test_lookups.py::*",
     "tests/processes/test_descendants.py::test_a_delegated_*",

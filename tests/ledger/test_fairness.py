@@ -187,3 +187,16 @@ def test_a_hold_back_on_slots_does_not_hide_an_older_request_behind_many_sizes(r
     rig.set_limit("slots", 2, "a")
     rig.end(first)
     assert older in rig.running()
+
+
+@pytest.mark.parametrize("label", ["cpu", "api"])
+def test_a_head_that_could_never_run_holds_back_nothing_for_a_call_that_has_gone(rig, label):
+    rig.join("a", cpu=4)
+    rig.send({label: 1})
+    gone, _ = (rig.send({label: amount}, varies=True) for amount in (4, 64))
+    rig.ledger.revoke([gone], None, 40)
+
+    for _ in range(10):
+        small = rig.send({label: 1})
+        assert small in rig.running()
+        rig.end(small)

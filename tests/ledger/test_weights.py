@@ -1,10 +1,14 @@
 """Keys that compete get turns in proportion to their weights."""
 
 from collections import Counter
+from random import Random
 
 import pytest
 from msgspec.structs import replace
 
+from celery_allot.ledger.transitions import SECOND
+from celery_allot.model.amounts import UNIT
+from tests.ledger.playback import Playback
 from tests.ledger.rig import LABELS, overtakers, units
 
 GRANTS = 120
@@ -54,3 +58,19 @@ def test_a_heavy_key_does_not_starve_tasks_with_no_key(rig):
         rig.end(*rig.running())
 
     assert overtakers(rig, rig.send({"db": 1}), [{"tenant:z": 1}]) <= 3
+
+
+@pytest.mark.parametrize("varying", ["ab", "b"])
+def test_a_weight_holds_on_a_budget_for_small_calls_of_varying_amounts(rig, varying):
+    rig.join("a", slots=64, labels={"team:*": {}, "tokens": {"budget": (100 * UNIT, 5 * SECOND)}})
+    rig.set_weight("team:b", 3)
+    play, random, owners, spent = Playback(rig), Random(2), {}, Counter()
+    for team, most in [("a", 80), *[("b", 8)] * 8] * 90:
+        needs = {"tokens": random.randint(2, most), f"team:{team}": 1}
+        uid = play.send(needs, random.uniform(4, 8), varies=team in varying)
+        owners[uid] = team, needs["tokens"]
+    play.run(until=200)
+
+    for team, amount in map(owners.get, play.starts):
+        spent[team] += amount
+    assert spent["b"] / spent["a"] == pytest.approx(3, rel=0.1)

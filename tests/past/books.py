@@ -16,6 +16,7 @@ app.conf.allot_labels = {
     "db": {"total": 1},
     "llm": {"budget": "1000000/h"},
     "tenant:*": {"total": 4},
+    "hooks": {"total": 1, "ordered": True},
 }
 app.conf.allot_history = 50
 

@@ -191,6 +191,17 @@ def test_eject_keeps_the_countdown_of_a_gang(log):
         assert [bool(each["headers"]["eta"]) for each in sent] == [True, True]
 
 
+def test_eject_keeps_the_order_of_ordered_calls_whatever_their_priority(log):
+    with LocalCluster(APP) as cluster:
+        options = [{"resources": {"hooks": 1}, "priority": level} for level in (9, 5, 1)]
+        ids = [deliver.apply_async([0, str(log)], **each).id for each in options]
+
+        assert "Moved 3 calls" in cluster.celery("allot", "eject", "--yes").stdout
+
+        sent = map(json.loads, cluster.redis.client().lrange("celery", 0, -1))
+        assert [each["headers"]["id"] for each in sent] == ids[::-1]
+
+
 def test_eject_hands_what_waits_to_workers_without_the_plug_in(log):
     with LocalCluster(APP, {"a": {}}) as cluster:
         allot.pause("db")

@@ -215,6 +215,32 @@ def test_a_new_producer_that_comes_first_loses_nothing(redis, release, tmp_path)
         assert [app.AsyncResult(each).state for each in ("report-1", sent[3])] == ["REVOKED"] * 2
 
 
+def test_a_new_worker_runs_ordinary_tasks_and_keeps_their_next_steps_while_it_waits(
+    redis, tmp_path
+):
+    load(redis, LAST)
+    client, ordinary = redis.client(), app.tasks["celery.accumulate"]
+    state = client.hget(KEYS("meta"), "state")
+    alive = msgpack.unpackb(state) | {"grace": (client.time()[0] + 3600) * SECOND}
+    client.hset(KEYS("meta"), "state", msgpack.packb(alive))
+    with LocalCluster(works.APP, redis=redis, env={works.GATE: str(tmp_path)}) as cluster:
+        cluster.add_worker("pool-1", {"cpu": 2, "slots": 12}, wait=False)
+        steps = [
+            (ordinary.si(number) | works.export.si().set(resources={"hooks": 1})).delay()
+            for number in range(10)
+        ]
+        for step in steps:
+            step.parent.get(timeout=60)
+        assert ordinary.delay(1).get(timeout=60)
+        assert not any(step.ready() for step in steps)
+
+        client.hset(KEYS("meta"), "state", state)
+
+        assert [step.get(timeout=60) for step in steps] == [None] * 10
+        ran = [run.id for run in cluster.runs() if "hooks" in run.resources]
+        assert ran == [step.id for step in steps]
+
+
 def test_a_call_that_took_the_broker_as_well_as_the_ledger_runs_once(redis, tmp_path, monkeypatch):
     with LocalCluster(works.APP, redis=redis, env={works.GATE: str(tmp_path)}) as cluster:
         ledger, submit = allot._ctx.ledger, allot._ctx.ledger.submit

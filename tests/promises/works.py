@@ -25,6 +25,7 @@ app.conf.allot_labels = {
     "licence": {"total": 3},
     "encoder": {"per_host": 4},
     "tenant:*": {"total": 2},
+    "hooks": {"total": 1, "ordered": True},
 }
 allot = Allot(app)
 # Else every other app in the process would get these tasks, without their labels.

@@ -67,3 +67,15 @@ def test_a_waiting_tasks_message_can_be_read(scene):
 
     assert scene.views.message(id) == f"message of {id}".encode()
     assert scene.views.message("never-sent") is None
+
+
+def test_a_head_that_no_host_fits_is_told_from_the_smaller_calls_of_its_line(scene):
+    scene.join("a", cpu=4)
+    scene.run({"cpu": 4})
+    huge, *small = (scene.send({"cpu": amount}, varies=True) for amount in (64, 2, 3))
+
+    reasons = {x.kind: (x.count, x.id) for x in scene.views.status().reasons}
+    assert reasons == {"too_big": (1, huge), "hosts_full": (2, small[0])}
+    assert every(scene, limit=1) == [huge, *small]
+    assert every(scene, limit=1, reason="hosts_full") == small
+    assert [(x.calls, x.id) for x in scene.views.stranded()] == [(1, huge)]

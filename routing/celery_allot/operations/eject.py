@@ -92,6 +92,8 @@ def _plain(record: Task, message: bytes, eta: int) -> Envelope:
     envelope = open_envelope(message)
     own = header.alone(header.read(envelope.headers, record.id))
     envelope.headers[HEADER] = own
+    if record.ordered:
+        envelope.properties.pop("priority", None)
     envelope.headers["eta"] = datetime.fromtimestamp(seconds(eta), UTC).isoformat() if eta else None
     return envelope
 

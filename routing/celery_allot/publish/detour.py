@@ -1,10 +1,11 @@
 """Sends calls through the broker while the ledger takes none. A worker hands them over later."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from celery_allot.ledger.schema.sending import Submission
-from celery_allot.publish import header, routes
+from celery_allot.publish import header, routes, turns
 from celery_allot.runtime.app import AppContext
 from celery_allot.runtime.current import HEADER
 from celery_allot.runtime.envelope import Envelope, open_envelope
@@ -16,8 +17,11 @@ def publish(ctx: AppContext, tasks: Sequence[Submission], messages: Sequence[byt
     with app.producer_or_acquire() as producer:
         for task, envelope in zip(tasks, map(open_envelope, messages), strict=True):
             own = header.read(envelope.headers, task.id) | {"id": task.id}
-            envelope.headers[HEADER] = own | {"detour": [task.uid, envelope.headers.get("retries")]}
-            to_broker(app, producer, envelope)
+            own["detour"] = [task.uid, envelope.headers.get("retries")]
+            way = envelope.exchange, envelope.routing_key, envelope.properties.get("priority") or 0
+            with turns.taking(ctx, turns.Way(*way)) if task.ordered else nullcontext() as turn:
+                envelope.headers[HEADER] = own | ({"turn": turn} if turn else {})
+                to_broker(app, producer, envelope)
 
 
 def to_broker(app: Any, producer: Any, envelope: Envelope) -> None:

@@ -187,8 +187,9 @@ def _park(
     try:
         verdict = _with_room(ctx, lambda: ctx.ledger.submit(tasks, messages, is_new, is_refusable))
     except LedgerNotReady:
-        # The broker would not keep an order.
-        if tasks[0].handover or tasks[0].after or any(task.ordered for task in tasks):
+        # The broker keeps an order only within a process. But a next step has no caller to tell.
+        is_refused = any(task.ordered for task in tasks) and not upstream.sent_by_celery()
+        if tasks[0].handover or tasks[0].after or is_refused:
             raise
         detour.publish(ctx, tasks, messages)
         return Verdict()

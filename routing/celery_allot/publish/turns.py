@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from celery_allot.ledger.client import Client
 from celery_allot.ledger.transitions import Ledger
-from celery_allot.model.errors import AllotError
+from celery_allot.model.errors import AllotError, LedgerNotReady
 from celery_allot.runtime.app import AppContext
 
 logger = logging.getLogger("celery_allot")
@@ -69,11 +69,11 @@ def is_behind_one(ctx: AppContext, way: Way, queue: str) -> bool:
     """Whether a call that went straight to the ledger would pass one that is still on its way."""
     if (stream := _streams(ctx).get(way)) is None:
         return False
-    with stream.lock:
-        if _taken(ctx.ledger.client, stream.id, queue) < stream.sent:
-            return True
-        _streams(ctx).pop(way, None)
-    return False
+    with stream.lock, contextlib.suppress(LedgerNotReady):
+        if _taken(ctx.ledger.client, stream.id, queue) >= stream.sent:
+            _streams(ctx).pop(way, None)
+            return False
+    return True
 
 
 class Turn:

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from celery_allot.ledger import backlog
-from celery_allot.ledger.reader import Reader
+from celery_allot.ledger.reader import PAGE, Reader
 from celery_allot.ledger.schema.base import text
-from celery_allot.ledger.schema.lines import Line
 from celery_allot.ledger.schema.requests import Shape
 from celery_allot.ledger.schema.tasks import Task
 from celery_allot.model.labels import family
@@ -15,7 +15,7 @@ from celery_allot.model.phrases import count, plain
 from celery_allot.model.reasons import STRANDING, Obstacle, obstacle
 from celery_allot.model.settings import Settings
 from celery_allot.reports.explain import Explainer, causes_up_to, demand
-from celery_allot.reports.lines import faces
+from celery_allot.reports.lines import Part, call_at, faces, parts_of
 from celery_allot.reports.requests import labels_of
 
 
@@ -69,20 +69,20 @@ def orphaned_endings(reader: Reader) -> Iterator[Task]:
 
 
 def _in_line(reader: Reader, settings: Settings) -> Iterator[Stranded]:
-    examples: dict[Hashable, Line] = {}
-    ids: dict[Hashable, set[str]] = defaultdict(set)
-    for line in backlog.every_line(reader):
-        key = alike(line.shape, settings)
-        examples.setdefault(key, line)
-        ids[key].add(line.id)
+    examples: dict[Hashable, Part] = {}
+    lengths: dict[Hashable, dict[tuple[str, int], int]] = defaultdict(dict)
+    lines = backlog.every_line(reader)
+    while some := list(islice(lines, PAGE)):
+        for part in parts_of(reader, some):
+            examples.setdefault(key := alike(part.shape, settings), part)
+            lengths[key][part.line.id, part.first] = part.length
     explainer = Explainer(reader, settings, causes_up_to("redefined"))
-    found = explainer.each([explainer.request(line.shape) for line in examples.values()])
-    for (key, line), obstacles in zip(examples.items(), found, strict=True):
+    found = explainer.each([explainer.request(part.shape) for part in examples.values()])
+    for (key, part), obstacles in zip(examples.items(), found, strict=True):
         lasting = next((each for each in obstacles if each.kind in STRANDING), None)
-        if lasting and (head := backlog.head(reader, line)):
-            calls = sum(backlog.lengths(reader, ids[key]))
-            known_as, name = faces(reader, [head])[0]
-            yield Stranded(name, calls, known_as, lasting)
+        if lasting and (call := call_at(reader, part.line, part.first)):
+            known_as, name = faces(reader, [call])[0]
+            yield Stranded(name, sum(lengths[key].values()), known_as, lasting)
 
 
 def _ended(reader: Reader) -> Iterator[Stranded]:

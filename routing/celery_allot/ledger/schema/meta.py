@@ -43,6 +43,8 @@ class Meta(Record, kw_only=True):
     keyed: int = 0
     borrowing: int = 0
     """How many lines there are, have keys, and borrow."""
+    called: list[str] = []
+    """Lines: see lua/scheduler/shares.lua."""
     preemptible: int = 0
     """How many leases are."""
     throttles: bool = False

@@ -25,6 +25,7 @@ from celery_allot.worker.main import upstream as receiving
 logger = logging.getLogger("celery_allot")
 
 _RETRY_SECONDS = 1
+_MOST_BEYOND_PREFETCH = 1000
 _KEPT_PROPERTIES = ("correlation_id", "reply_to", "priority", "delivery_mode", "expiration")
 
 
@@ -78,6 +79,8 @@ class Adoption:
         self._unanswered: list[_Arrival] = []
         """Those whose `resources` function raises, and the ordered ones that came after them."""
         self._timer: Any = None
+        self._widened: tuple[Any, int] = None, 0
+        """The prefetch count that has been raised for those, and by how much."""
         self._catalogue = catalogue.Publisher(ctx)
         self._catalogue.publish()
         receiving.track_queues()
@@ -93,6 +96,16 @@ class Adoption:
         arrivals, self._unanswered = self._unanswered, []
         for arrival in arrivals:
             self._adopt(arrival)
+        self._widen_prefetch()
+
+    def _widen_prefetch(self) -> None:
+        """As Celery does for calls with an ETA, so that ordinary tasks still come."""
+        qos, wanted = self._consumer.qos, len(self._kept) + len(self._unanswered)
+        wanted = min(wanted, _MOST_BEYOND_PREFETCH)
+        more = wanted - (self._widened[1] if self._widened[0] is qos else 0)
+        self._widened = qos, wanted
+        if qos and more:
+            (qos.increment_eventually if more > 0 else qos.decrement_eventually)(abs(more))
 
     def _wrap(self, name: str, ordinary: upstream.Function) -> upstream.Function:
         always = bool(declared_options(self._ctx, name)) or name in MAPS
@@ -117,7 +130,9 @@ class Adoption:
         task_id = envelope.headers["id"]
         own, source = header.read(envelope.headers, task_id), receiving.delivering_queue()
         turn = turns.Turn(ctx, own.pop("turn", None), source.name)
-        return self._adopt(_Arrival(name, message, received, own, source, turn, as_ordinary))
+        result = self._adopt(_Arrival(name, message, received, own, source, turn, as_ordinary))
+        self._widen_prefetch()
+        return result
 
     def _adopt(self, arrival: _Arrival) -> Any:
         ctx, name, message, received = self._ctx, arrival.name, arrival.message, arrival.received

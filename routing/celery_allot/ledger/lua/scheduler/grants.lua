@@ -157,6 +157,7 @@ end
 local function examine_and_review(line, host, is_woken)
   local order = line.order
   local result = examine(line, host, is_woken)
+  if line.varies and line.hold and varying.review_hold(line) then return 'moved' end
   if meta.preemptible and lines.get(line.id) then
     if line.order ~= order or not line.wait_set then
       preemption.look_soon(line)

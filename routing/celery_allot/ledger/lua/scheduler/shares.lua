@@ -28,18 +28,41 @@ local function precedes(line, other, resources)
   return line.seq < other.seq
 end
 
+local function latest_first(a, b)
+  return a.order > b.order
+end
+
+-- The ranking leaves it out, but it may yet want the turn of an earlier line. So `meta.called` has the latest such.
 local function call_up(line)
   ranking.remove(line)
   line.called_at = meta.token
   lines.save(line)
+  local called = { line }
+  for _, id in ipairs(meta.called or NONE) do
+    local other = lines.get(id)
+    called[#called + 1] = other and other ~= line and other.called_at and other or nil
+  end
+  table.sort(called, latest_first)
+  meta.called = {}
+  for i = 1, math.min(#called, LOOKS) do meta.called[i] = called[i].id end
 end
 
 -- Returns `best`, or a line of the wait set that precedes it. `host` is given if that may not suit the rival.
 local function rival_in(wait_set, line, best, host)
+  local function is_owed(rival)
+    return precedes(rival, best, scarcity.resources(line, wait_set, rival))
+      and (not host or placement.suits(host, plans.of(rival.shape), rival.order, 'ever'))
+  end
+  for _, id in ipairs(meta.called or NONE) do
+    local rival = lines.get(id)
+    if rival and rival.called_at and rival.wait_set == wait_set and rival.order > line.order
+      and rival.shape.priority == line.shape.priority and is_owed(rival) then
+      best = rival
+    end
+  end
   for _ = 1, LOOKS do
     local rival = ranking.first(line, wait_set, host)
-    if not rival or rival == line or not precedes(rival, best, scarcity.resources(line, wait_set, rival)) then break end
-    if host and not placement.suits(host, plans.of(rival.shape), rival.order, 'ever') then break end
+    if not rival or rival == line or not is_owed(rival) then break end
     if rival.order > line.order then return rival end
     -- It has had its look already, and must not hide those behind it.
     call_up(rival)

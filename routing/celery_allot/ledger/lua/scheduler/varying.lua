@@ -88,3 +88,26 @@ function varying.set_apart(head, line)
   end
   search.count_looks(#behind)
 end
+
+local function could_use(plan, hold)
+  for _, need in ipairs(plan.needs) do
+    if need.amount > need.whole then return false end
+  end
+  for _, name in ipairs(hold.hosts[1] and hold.hosts or { hold.ready }) do
+    local host = hosts.get(name)
+    if plan.is_hostless or host and placement.suits(host, plan, -1, 'ever') then return true end
+  end
+end
+
+-- For a line that holds back the least amounts. Returns whether its head was set apart, since that would never do.
+function varying.review_hold(line)
+  local head, option = tasks.get(line.head), line.hold.option or 1
+  if not head or has_no_less(bundles_of(line.shape)[option].needs, asked_by(head)[option].needs) then return false end
+  local shape = store.constant(head.shape)
+  if could_use(shape.alternatives and alternatives.options(shape)[option] or plans.of(shape), line.hold) then
+    return false
+  end
+  varying.set_apart(head, line)
+  if lines.get(line.id) then wakes.line(line) end
+  return true
+end

@@ -185,7 +185,7 @@ end
 -- Takes a call from `line` to the one that it now names, and returns that. A head takes the line's turn along.
 function waiting.move(task, line)
   local turn = line.head == task.uid and line.turn
-  if turn then line.turn = next_turn() end
+  if turn then line.turn, line.called_at = next_turn(), nil end
   take_off(line, task.uid)
   return waiting.add(task, turn)
 end

@@ -19,7 +19,7 @@ local DERIVED = [[ ties groups lines line borrowers wait_set sizes index wakes u
   turns windows shares ]]
 local DERIVED_META = {
   'borrowing', 'behind', 'midway', 'workers', 'due', 'revokes', 'outbox', 'outboxes', 'recovery',
-  'timer_owner', 'timer_owner_heard', 'counts', 'lines', 'preemptible',
+  'timer_owner', 'timer_owner_heard', 'counts', 'lines', 'preemptible', 'called',
 }
 
 local function is_derived(stem)
