@@ -419,3 +419,10 @@ def test_a_batch_needs_the_most_of_each_quota_and_the_sum_of_a_budget(new_estate
     estate = new_estate({"small": SMALL})
     send_varied(estate, [{"cpu": 3, "llm": 5}] * 499 + [{"cpu": 4, "llm": 900}], batch=50)
     assert estate.wanted() == {"small": 4}
+
+
+@pytest.mark.parametrize(("label", "too_much"), [("db", 7), ("llm", 50_000)])
+def test_a_call_above_a_limit_takes_no_batch_out_of_the_demand(estate, label, too_much):
+    send_varied(estate, [{"cpu": 3, label: 2}] * 20 + [{"cpu": 2, label: too_much}], batch=50)
+
+    assert estate.wanted() == {"small": 1}

@@ -224,11 +224,12 @@ def test_a_new_worker_runs_ordinary_tasks_and_keeps_their_next_steps_while_it_wa
     alive = msgpack.unpackb(state) | {"grace": (client.time()[0] + 3600) * SECOND}
     client.hset(KEYS("meta"), "state", msgpack.packb(alive))
     with LocalCluster(works.APP, redis=redis, env={works.GATE: str(tmp_path)}) as cluster:
-        cluster.add_worker("pool-1", {"cpu": 2, "slots": 12}, wait=False)
-        steps = [
-            (ordinary.si(number) | works.export.si().set(resources={"hooks": 1})).delay()
-            for number in range(10)
-        ]
+        cluster.add_worker(
+            "pool-1", {"cpu": 2, "slots": 12}, args=["-Q", "celery,first"], wait=False
+        )
+        cluster.add_worker("pool-2", {"cpu": 2, "slots": 12}, wait=False)
+        ordered = works.export.si().set(resources={"hooks": 1})
+        steps = [(ordinary.si(n).set(queue="first") | ordered.clone()).delay() for n in range(20)]
         for step in steps:
             step.parent.get(timeout=60)
         assert ordinary.delay(1).get(timeout=60)
@@ -236,7 +237,7 @@ def test_a_new_worker_runs_ordinary_tasks_and_keeps_their_next_steps_while_it_wa
 
         client.hset(KEYS("meta"), "state", state)
 
-        assert [step.get(timeout=60) for step in steps] == [None] * 10
+        assert [step.get(timeout=60) for step in steps] == [None] * 20
         ran = [run.id for run in cluster.runs() if "hooks" in run.resources]
         assert ran == [step.id for step in steps]
 

@@ -57,6 +57,13 @@ class Allowance:
     def is_spent(self, label: str) -> bool:
         return any(x.period and not x.kind.counts_starts for x in self._labels[label].limits)
 
+    def is_within_limits(self, needs: Mapping[str, int]) -> bool:
+        """With nothing else running or spent."""
+        limits = (
+            (x, amount) for label, amount in needs.items() for x in self._labels[label].limits
+        )
+        return all(x.kind.taken_by([amount]) <= x.whole for x, amount in limits)
+
     def is_own_key(self, label: str) -> bool:
         """Whether the lines that a sampled one stands for have other keys in place of this."""
         return family(label) not in (label, ONE_PER_HOST) and self._lines_with[label] < _SHARED_BY

@@ -56,12 +56,12 @@ class Work:
         batch: Waiting | None = None
         for piece in pieces:
             left = piece.length
-            if not self._ways(piece):
+            if not self._could_run(piece):
                 self._add(piece, -(-left // size) * piece.weight)
                 continue
             if batch and (taken := min(size - batch.length, left)):
                 larger = self._together(batch, piece._replace(length=taken))
-                if self._ways(larger):
+                if self._could_run(larger):
                     batch, left = larger, left - taken
             if not left:
                 continue
@@ -88,6 +88,9 @@ class Work:
         )
         shape = replace(one.shape, bundles=[first], alternatives=rest)
         return one._replace(shape=shape, length=length)
+
+    def _could_run(self, waiting: Waiting) -> bool:
+        return any(self._allowance.is_within_limits(x.needs) for x, _ in self._ways(waiting))
 
     def _ways(self, waiting: Waiting) -> list[tuple[Bundle, Way]]:
         bundles = (x for x in _options(waiting.shape) if not self._undeclared([x]))

@@ -68,8 +68,6 @@ class Sweep:
     def add(self, found: Iterable[Found]) -> "Sweep":
         for each in found:
             record = each.record
-            if record.run and self.is_by_label:
-                self._lanes.add((record.run, record.lane))
             if (
                 record.is_running
                 and not self.terminate
@@ -77,6 +75,8 @@ class Sweep:
             ):
                 self.spared += 1
             elif not record.stop:
+                if record.run and self.is_by_label:
+                    self._lanes.add((record.run, record.lane))
                 call = f"{record.id} {record.first_at or record.at}"
                 whole = record.gang or record.forming or call
                 is_first = self._targets.setdefault(whole, each) is each

@@ -15,8 +15,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from celery_allot.ledger.client import Client
+from celery_allot.ledger.reader import Reader
 from celery_allot.ledger.transitions import Ledger
-from celery_allot.model.errors import AllotError, LedgerNotReady
+from celery_allot.model.errors import AllotError, LedgerDamaged, LedgerNotReady, LedgerUnavailable
 from celery_allot.runtime.app import AppContext
 
 logger = logging.getLogger("celery_allot")
@@ -88,13 +89,16 @@ class Turn:
                 self._stream, self.number = stream, number
         self._is_due = self.number <= 1
 
-    def wait(self) -> None:
+    def wait(self) -> bool:
+        """Returns False if the one ahead cannot be handed over, since the ledger takes no calls."""
         began = time.monotonic()
-        with contextlib.suppress(AllotError):
+        try:
             while not self._is_due:
                 waited = time.monotonic() - began
                 if _taken(self._client, self._stream, self._queue) + 1 >= self.number:
                     self._is_due = True
+                elif Reader(self._client).meta.repair:
+                    break
                 elif waited < _PATIENCE:
                     time.sleep(max(_POLL_SECONDS, waited / 20))
                 else:
@@ -104,6 +108,10 @@ class Turn:
                         "before it, which no worker has taken in %d s.",
                         *(self._queue, _PATIENCE),
                     )
+        except AllotError as error:
+            # Waiting would not mend a garbled count.
+            return isinstance(error, LedgerDamaged) or not isinstance(error, LedgerUnavailable)
+        return self._is_due
 
     def end(self) -> None:
         """Lets the next go, but not before the one ahead."""

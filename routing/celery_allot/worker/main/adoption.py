@@ -101,11 +101,12 @@ class Adoption:
     def _widen_prefetch(self) -> None:
         """As Celery does for calls with an ETA, so that ordinary tasks still come."""
         qos, wanted = self._consumer.qos, len(self._kept) + len(self._unanswered)
-        wanted = min(wanted, _MOST_BEYOND_PREFETCH)
-        more = wanted - (self._widened[1] if self._widened[0] is qos else 0)
-        self._widened = qos, wanted
-        if qos and more:
+        added = self._widened[1] if self._widened[0] is qos else 0
+        if qos and (more := min(wanted, _MOST_BEYOND_PREFETCH) - added):
+            # It has a ceiling of its own.
+            before = qos.value
             (qos.increment_eventually if more > 0 else qos.decrement_eventually)(abs(more))
+            self._widened = qos, added + qos.value - before
 
     def _wrap(self, name: str, ordinary: upstream.Function) -> upstream.Function:
         always = bool(declared_options(self._ctx, name)) or name in MAPS
@@ -203,8 +204,7 @@ class Adoption:
     def _hand_over_kept(self) -> None:
         while self._kept:
             first = self._kept.popleft()
-            first.turn.wait()
-            if not self._hand_over(first):
+            if not (first.turn.wait() and self._hand_over(first)):
                 self._kept.appendleft(first)
                 self.retry_later()
                 return
