@@ -1,14 +1,13 @@
 """Turns what waits into what to pack, and says what it leaves out."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import groupby
 from operator import and_
 
-from msgspec.structs import replace
-
 from celery_allot.fleet.allowance import Allowance
+from celery_allot.fleet.batches import batches_of, choices
 from celery_allot.fleet.misfits import why_no_type
 from celery_allot.fleet.packing import Fleet, Hosts
 from celery_allot.fleet.places import Places
@@ -45,55 +44,19 @@ class Work:
             first = pieces[0].shape.bundles[0]
             if first.on_host == NOWHERE:
                 continue
+            requests: Iterable[tuple[Waiting, int]] = ((x, x.length) for x in pieces)
             if first.batch:
-                self._add_batches(pieces, first.batch)
-                continue
-            for waiting in pieces:
-                self._add(waiting, waiting.length * waiting.weight)
-
-    def _add_batches(self, pieces: Sequence[Waiting], size: int) -> None:
-        """As the ledger fills them: in order, for as long as some type could run the whole."""
-        batch: Waiting | None = None
-        for piece in pieces:
-            left = piece.length
-            if not self._could_run(piece):
-                self._add(piece, -(-left // size) * piece.weight)
-                continue
-            if batch and (taken := min(size - batch.length, left)):
-                larger = self._together(batch, piece._replace(length=taken))
-                if self._could_run(larger):
-                    batch, left = larger, left - taken
-            if not left:
-                continue
-            if batch:
-                self._add(batch, batch.weight)
-            full, rest = divmod(left, size)
-            if full:
-                self._add(piece._replace(length=size), full * piece.weight)
-            batch = piece._replace(length=rest) if rest else None
-        if batch:
-            self._add(batch, batch.weight)
-
-    def _together(self, one: Waiting, other: Waiting) -> Waiting:
-        """It has the most of what they hold, and the mean of what they spend."""
-        length = one.length + other.length
-
-        def amount(label: str, own: int, its: int) -> int:
-            mean = (own * one.length + its * other.length) // length
-            return mean if self._allowance.is_spent(label) else max(own, its)
-
-        first, *rest = (
-            replace(a, needs={x: amount(x, n, b.needs[x]) for x, n in a.needs.items()})
-            for a, b in zip(_options(one.shape), _options(other.shape), strict=True)
-        )
-        shape = replace(one.shape, bundles=[first], alternatives=rest)
-        return one._replace(shape=shape, length=length)
+                requests = batches_of(
+                    pieces, first.batch, self._could_run, self._allowance.is_spent
+                )
+            for waiting, count in requests:
+                self._add(waiting, count * waiting.weight)
 
     def _could_run(self, waiting: Waiting) -> bool:
         return any(self._allowance.is_within_limits(x.needs) for x, _ in self._ways(waiting))
 
     def _ways(self, waiting: Waiting) -> list[tuple[Bundle, Way]]:
-        bundles = (x for x in _options(waiting.shape) if not self._undeclared([x]))
+        bundles = (x for x in choices(waiting.shape) if not self._undeclared([x]))
         ways = ((x, self._way(waiting, [x])) for x in bundles)
         return [(x, way) for x, way in ways if not way.places.isdisjoint(self._places.types)]
 
@@ -116,7 +79,7 @@ class Work:
 
     def _add_tasks(self, waiting: Waiting, count: int) -> None:
         if not (ways := self._ways(waiting)):
-            bundles = [x for x in _options(waiting.shape) if not self._undeclared([x])]
+            bundles = [x for x in choices(waiting.shape) if not self._undeclared([x])]
             if bundles[0].on_host:
                 self.held["host"] += count
             else:
@@ -233,7 +196,3 @@ class Work:
     def _refuse(self, shape: Shape, count: int, reason: str) -> None:
         name = shape.bundles[0].name or "a reservation"
         self.unfit[f"a gang of {name}" if shape.kind == "gang" else name, reason] += count
-
-
-def _options(shape: Shape) -> list[Bundle]:
-    return [*shape.bundles, *shape.alternatives]
