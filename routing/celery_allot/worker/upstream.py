@@ -282,6 +282,16 @@ def is_of_items(context: Any) -> bool:
     return bool(context.is_eager and context.id is None)
 
 
+def keep_retry(context: Any, retry: Exception) -> None:
+    """One that an item has asked for with `throw=False`."""
+    vars(context)["_allot_retry"] = retry
+
+
+def take_retry(context: Any) -> Exception | None:
+    retry: Exception | None = vars(context).pop("_allot_retry", None)
+    return retry
+
+
 def pass_item(context: Any, args: tuple[object, ...], kwargs: object) -> None:
     """A task's own `__call__` would push a request of its own for every item but the first."""
     context.args, context.kwargs, context._protected = args, kwargs, 0

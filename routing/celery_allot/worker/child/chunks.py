@@ -37,7 +37,6 @@ logger = logging.getLogger("celery_allot")
 _SLICE_SECONDS = 0.25
 _MOST_FATES, _MOST_LANES = 200, 32
 _KEPT_BLOCKS = 4
-_UNTHROWN = "_allot_retry"
 
 
 def adapt_to_items(task: Any) -> None:
@@ -61,7 +60,7 @@ def _noting(task: Any, retry: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         unthrown = retry(*args, **kwargs)
         if upstream.is_of_items(task.request):
-            vars(task.request)[_UNTHROWN] = unthrown
+            upstream.keep_retry(task.request, unthrown)
         return unthrown
 
     return call
@@ -163,8 +162,8 @@ class Chunk:
         """Returns whether the chunk may go on."""
         inputs, values = self._granted(span, fates), list[object]()
         index = start = span.start
-        goes_on, fields = True, vars(task.request)
-        upstream.make_request_of_items(task.request, span.retries)
+        goes_on, request = True, task.request
+        upstream.make_request_of_items(request, span.retries)
         for item in inputs:
             now = system.now()
             if self.count and (
@@ -176,8 +175,8 @@ class Chunk:
             entry.item, entry.item_started, entry.began = index + 1, now, 1
             try:
                 value = call(item)
-                if _UNTHROWN in fields:
-                    raise fields[_UNTHROWN]
+                if retry := upstream.take_retry(request):
+                    raise retry
                 values.append(items.snapshot(value))
                 entry.item_started, index = math.inf, index + 1
             except MemoryError:
@@ -185,7 +184,7 @@ class Chunk:
             except Exception as error:
                 entry.item_started = math.inf
                 fates.succeed(span, start, values[: index - start])
-                self._note_error(task, span, index, fields.pop(_UNTHROWN, error), fates)
+                self._note_error(task, span, index, upstream.take_retry(request) or error, fates)
                 values, index, start = [], index + 1, index + 1
         entry.item = 0
         fates.succeed(span, start, values)
