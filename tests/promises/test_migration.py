@@ -223,7 +223,8 @@ def test_a_new_worker_runs_ordinary_tasks_and_keeps_their_next_steps_while_it_wa
     state = client.hget(KEYS("meta"), "state")
     alive = msgpack.unpackb(state) | {"grace": (client.time()[0] + 3600) * SECOND}
     client.hset(KEYS("meta"), "state", msgpack.packb(alive))
-    with LocalCluster(works.APP, redis=redis, env={works.GATE: str(tmp_path)}) as cluster:
+    env = {works.GATE: str(tmp_path), works.ORDERED: "1"}
+    with LocalCluster(works.APP, redis=redis, env=env) as cluster:
         cluster.add_worker(
             "pool-1", {"cpu": 2, "slots": 12}, args=["-Q", "celery,first"], wait=False
         )

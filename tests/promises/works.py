@@ -16,6 +16,8 @@ from celery_allot import Allot, current_lease
 APP = "tests.promises.works:app"
 GATE = "WORKS_GATE"
 """The variable that names a file. Tasks that hold on do so until it exists."""
+ORDERED = "WORKS_ORDERED"
+"""The variable that adds an ordered label, which the first release would refuse."""
 
 app = Celery("works", broker="memory://", set_as_current=False)
 app.conf.allot_lease_seconds = 8
@@ -25,8 +27,9 @@ app.conf.allot_labels = {
     "licence": {"total": 3},
     "encoder": {"per_host": 4},
     "tenant:*": {"total": 2},
-    "hooks": {"total": 1, "ordered": True},
 }
+if os.environ.get(ORDERED):
+    app.conf.allot_labels["hooks"] = {"total": 1, "ordered": True}
 allot = Allot(app)
 # Else every other app in the process would get these tasks, without their labels.
 task = partial(app.task, shared=False)
