@@ -1,5 +1,7 @@
 """Rates, ETAs, expiry and silence, on the rig's clock."""
 
+from celery_allot.ledger.schema.permits import Acquire
+from celery_allot.ledger.schema.requests import NOWHERE, Shape
 from celery_allot.ledger.transitions import SECOND
 from tests.ledger.rig import PERIOD
 
@@ -81,6 +83,43 @@ def test_nobody_is_declared_dead_when_it_was_redis_that_was_silent(rig):
     rig.client.now += 10 * PERIOD * 10**6
     first.sync()
     assert second.sync().status == "ok" and uid in rig.books().leases
+
+
+def acquire(rig, uid):
+    shape = Shape(kind="reservation", bundles=[rig.bundle({"db": 2}, name=None, on_host=NOWHERE)])
+    call = Acquire(uid=uid, shape=shape.packed(), name="web", holder_id=uid, period=PERIOD * SECOND)
+    return rig.ledger.acquire(call).state
+
+
+def test_nor_when_the_first_call_after_that_is_an_acquire(rig):
+    worker, uid = rig.join("a", cpu=1), rig.send({"cpu": 1})
+    rig.settle()
+    rig.client.now += 10 * PERIOD * SECOND
+
+    assert acquire(rig, "first") == "held"
+    assert worker.sync().status == "ok" and uid in rig.books().leases
+
+
+def test_rare_calls_of_acquire_do_not_keep_a_dead_worker_for_ever(rig):
+    rig.join("a"), rig.send({"db": 2})
+    rig.settle()
+    rig.client.now += 10 * PERIOD * SECOND
+    assert acquire(rig, "first") == "waiting"
+
+    rig.client.now += PERIOD * SECOND * 3 // 4
+
+    assert acquire(rig, "first") == "held"
+
+
+def test_holders_of_acquire_outlast_a_silence_of_redis_with_no_worker(rig):
+    worker = rig.join("a")
+    assert [acquire(rig, "first"), acquire(rig, "second")] == ["held", "waiting"]
+    worker.kill()
+    rig.client.now += 10 * PERIOD * SECOND
+
+    states = [rig.ledger.renew_permits([uid], PERIOD).states[0] for uid in ("second", "first")]
+
+    assert [each.state for each in states] == ["waiting", "held"]
 
 
 def test_a_reservation_lapses_when_its_holder_stops_renewing_it(rig):

@@ -125,6 +125,7 @@ def test_it_blocks_no_event_loop_while_redis_is_slow(cluster):
     assert allot.label("llm:loop").spent == 2
 
 
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 HOLD = """
 from tests.services.saas import allot
 with allot.acquire({"lock": 1}):
@@ -134,8 +135,7 @@ with allot.acquire({"lock": 1}):
 
 
 def test_a_holder_keeps_its_cap_while_it_lives_and_a_dead_ones_comes_free(cluster):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", HOLD], env=cluster.env, **pipes) as holder:
+    with subprocess.Popen([sys.executable, "-c", HOLD], env=cluster.env, **PIPES) as holder:
         holder.stdout.readline()
         with pytest.raises(Busy), allot.acquire({"lock": 1}, timeout=5):
             pass
@@ -157,7 +157,18 @@ def test_a_holder_that_has_lost_its_cap_is_stopped(cluster):
         time.sleep(30)
 
 
-def test_so_is_a_holder_that_redis_has_put_back_in_line(cluster):
+@pytest.mark.slow
+def test_one_that_waits_sits_out_an_outage_of_more_than_a_period(cluster):
+    with allot.acquire({"lock": 1}):
+        waiter = subprocess.Popen([sys.executable, "-c", HOLD], env=cluster.env, **PIPES)
+        cluster.wait_until(lambda: allot.label("lock").waiting)
+        with cluster.redis.client(socket_timeout=30) as redis:
+            redis.execute_command("CLIENT", "PAUSE", 5000)
+            redis.ping()
+    assert (waiter.communicate(b"\n", timeout=30)[0], waiter.returncode) == (b"\n", 0)
+
+
+def test_a_holder_that_redis_has_put_back_in_line_is_stopped(cluster):
     redis, saved = cluster.redis.client(), {}
 
     async def wait_and_hold():

@@ -26,6 +26,8 @@ _CALLS_AT_ONCE = 8
 
 class Renewed(Protocol):
     confirmed: float
+    token: int
+    """0 while it waits, when it has nothing to lose."""
 
     def hear(self, state: PermitState, sent: float) -> None: ...
     def lose(self, why: str) -> None: ...
@@ -125,5 +127,5 @@ class Holder:
             silence = now - (permit.confirmed or now)
             if is_kept and permit.confirmed:
                 permit.confirmed = now
-            elif has_failed_twice and silence > self._ctx.settings.trusted_seconds:
+            elif has_failed_twice and permit.token and silence > self._ctx.settings.trusted_seconds:
                 permit.lose(f"Redis has not confirmed it for {silence:.0f} s")

@@ -66,6 +66,8 @@ class Meta(Record, kw_only=True):
     folded: int = 0
     """See lua/store/history.lua."""
     heard: int | None = None
+    holder_heard: int | None = None
+    """The last call of any process for `acquire`."""
     due: int | None = None
     timer_owner: str | None = None
     timer_owner_heard: int | None = None

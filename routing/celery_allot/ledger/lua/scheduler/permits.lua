@@ -27,7 +27,14 @@ function permits.are_alone()
   return now - (meta.timer_owner and meta.timer_owner_heard or 0) > 3 * SECOND or nil
 end
 
-function permits.catch_up()
+-- After a silence that may have been Redis's own, the others get time to call too. A new caller cannot tell, so
+-- it allows that only once for each silence of the workers, and not for other holders, who may be long dead.
+function permits.catch_up(is_renewal)
+  local is_first = meta.heard and (meta.grace or 0) <= meta.heard + args.period
+  if now - math.max(meta.heard or 0, meta.holder_heard or 0) > args.period / 2 and (is_renewal or is_first) then
+    workers.give_grace(args.period / 2)
+  end
+  meta.holder_heard = now
   if timers.are_due() then timers.run() end
   if wakes.are_pending() or meta.behind then scheduler.start() end
 end
