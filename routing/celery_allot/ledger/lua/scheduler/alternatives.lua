@@ -23,6 +23,17 @@ function alternatives.options(shape)
   return options
 end
 
+-- A plan for each request of a shape, whether it has a list of them or one.
+function alternatives.plans_of(shape)
+  return shape.alternatives and alternatives.options(shape) or { plans.of(shape) }
+end
+
+-- The same for a call of a line whose amounts vary. Few calls ask for the same, so its plans are not remembered.
+function alternatives.plans_of_call(task)
+  local shape = store.constant(task.shape)
+  return shape.alternatives and alternatives.options(shape) or { plans.make(shape) }
+end
+
 local function prepare(line, plan)
   local options, shared = alternatives.options(plan.shape), {}
   for label, amount in pairs(plan.parts[1].bundle.needs) do

@@ -32,8 +32,7 @@ end
 
 -- In a line whose amounts vary, the head may ask for more than what has been found to fit.
 local function fit_exactly(line, task, near)
-  local shape = store.constant(task.shape)
-  for _, plan in ipairs(shape.alternatives and alternatives.options(shape) or { plans.make(shape) }) do
+  for _, plan in ipairs(alternatives.plans_of_call(task)) do
     local targets = not grants.limit_in_the_way(line, plan) and search.find(plan, line.order, 'now', near, line)
     if targets then return plan, targets end
   end

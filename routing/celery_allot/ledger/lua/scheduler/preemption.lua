@@ -28,8 +28,7 @@ function preemption.count(task, sign)
 end
 
 local function options_of(line, task)
-  local shape = line.varies and store.constant(task.shape) or line.shape
-  return shape.alternatives and alternatives.options(shape) or { line.varies and plans.make(shape) or plans.of(shape) }
+  return line.varies and alternatives.plans_of_call(task) or alternatives.plans_of(line.shape)
 end
 
 local function is_stopped(line, plan)
@@ -82,12 +81,10 @@ end)
 
 -- For a line whose head can make no room, which must not hide a smaller call that could.
 local function sets_head_apart(line)
-  local trial, shape = victims.trial(line, line.skipped or 0), line.shape
-  for _, plan in ipairs(shape.alternatives and alternatives.options(shape) or { plans.of(shape) }) do
+  local trial = victims.trial(line, line.skipped or 0)
+  for _, plan in ipairs(alternatives.plans_of(line.shape)) do
     if not is_stopped(line, plan) and victims.place(trial, plan) and trial.victims[1] then
-      local head = waiting.head(line)
-      if head then varying.set_apart(head, line) end
-      if lines.get(line.id) then wakes.line(line) end
+      varying.pass_head(line)
       return true
     end
   end

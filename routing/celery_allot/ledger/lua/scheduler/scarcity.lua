@@ -26,7 +26,7 @@ local function resources_of(line)
   local plan = plans.of(line.shape)
   if plan.resources then return plan.resources end
   local found = { all = {}, quotas = {}, limits = {}, of = {}, periods = {} }
-  for _, option in ipairs(plan.shape.alternatives and alternatives.options(plan.shape) or { plan }) do
+  for _, option in ipairs(alternatives.plans_of(line.shape)) do
     for _, need in ipairs(option.needs) do
       local resource = need.id .. '\n'
       table.insert(found.limits, resource)

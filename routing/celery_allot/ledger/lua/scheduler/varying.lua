@@ -89,6 +89,13 @@ function varying.set_apart(head, line)
   search.count_looks(#behind)
 end
 
+-- Sets the head apart, and has the scheduler look at the next.
+function varying.pass_head(line)
+  local head = waiting.head(line)
+  if head then varying.set_apart(head, line) end
+  if lines.get(line.id) then wakes.line(line) end
+end
+
 local function could_use(plan, hold)
   for _, need in ipairs(plan.needs) do
     if need.amount > need.whole then return false end
@@ -103,11 +110,7 @@ end
 function varying.review_hold(line)
   local head, option = tasks.get(line.head), line.hold.option or 1
   if not head or has_no_less(bundles_of(line.shape)[option].needs, asked_by(head)[option].needs) then return false end
-  local shape = store.constant(head.shape)
-  if could_use(shape.alternatives and alternatives.options(shape)[option] or plans.of(shape), line.hold) then
-    return false
-  end
-  varying.set_apart(head, line)
-  if lines.get(line.id) then wakes.line(line) end
+  if could_use(alternatives.plans_of_call(head)[option], line.hold) then return false end
+  varying.pass_head(line)
   return true
 end

@@ -97,8 +97,8 @@ end
 -- A lease of the line has ended on this host. Its process has served the key `since` then.
 function warmth.go_on(line, host, since)
   if not key_of(line) or line.victims or line.shape.within then return end
-  local shape, first = line.shape, setmetatable({ order = -1 }, { __index = line })
-  for _, plan in ipairs(shape.alternatives and alternatives.options(shape) or { plans.of(shape) }) do
+  local first = setmetatable({ order = -1 }, { __index = line })
+  for _, plan in ipairs(alternatives.plans_of(line.shape)) do
     local target = placement.target(host, plan, -1, 'now')
     if placement.fits(plan.parts[1], target) and not grants.limit_in_the_way(first, plan)
       and may_go_on(line, plan, host, since) then
