@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from celery_allot.ledger.backlog import Waiting
-from celery_allot.ledger.schema.requests import Bundle, Shape
 
 
 def batches_of(
@@ -37,11 +36,6 @@ def batches_of(
         yield batch, 1
 
 
-def choices(shape: Shape) -> list[Bundle]:
-    """The bundle of each request in a task's list."""
-    return [*shape.bundles, *shape.alternatives]
-
-
 def _together(one: Waiting, other: Waiting, is_spent: Callable[[str], bool]) -> Waiting:
     """It has the most of what they hold, and the mean of what they spend."""
     length = one.length + other.length
@@ -52,6 +46,6 @@ def _together(one: Waiting, other: Waiting, is_spent: Callable[[str], bool]) -> 
 
     first, *rest = (
         replace(a, needs={x: amount(x, n, b.needs[x]) for x, n in a.needs.items()})
-        for a, b in zip(choices(one.shape), choices(other.shape), strict=True)
+        for a, b in zip(one.shape.every_bundle, other.shape.every_bundle, strict=True)
     )
     return one._replace(shape=replace(one.shape, bundles=[first], alternatives=rest), length=length)

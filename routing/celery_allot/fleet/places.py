@@ -150,7 +150,7 @@ class Places:
     def named_by(self, shapes: Iterable[Shape]) -> set[str]:
         """The idle hosts that these ask for by name, and could run on."""
         idle = {host.name: host for hosts in self._idle.values() for host in hosts}
-        bundles = (x for shape in shapes for x in (*shape.bundles, *shape.alternatives))
+        bundles = (x for shape in shapes for x in shape.every_bundle)
         found = set()
         for bundle in {x.key: x for x in bundles if x.on_host in idle}.values() if idle else ():
             host = idle[bundle.on_host or ""]

@@ -7,7 +7,7 @@ from itertools import groupby
 from operator import and_
 
 from celery_allot.fleet.allowance import Allowance
-from celery_allot.fleet.batches import batches_of, choices
+from celery_allot.fleet.batches import batches_of
 from celery_allot.fleet.misfits import why_no_type
 from celery_allot.fleet.packing import Fleet, Hosts
 from celery_allot.fleet.places import Places
@@ -56,7 +56,7 @@ class Work:
         return any(self._allowance.is_within_limits(x.needs) for x, _ in self._ways(waiting))
 
     def _ways(self, waiting: Waiting) -> list[tuple[Bundle, Way]]:
-        bundles = (x for x in choices(waiting.shape) if not self._undeclared([x]))
+        bundles = (x for x in waiting.shape.every_bundle if not self._undeclared([x]))
         ways = ((x, self._way(waiting, [x])) for x in bundles)
         return [(x, way) for x, way in ways if not way.places.isdisjoint(self._places.types)]
 
@@ -79,7 +79,7 @@ class Work:
 
     def _add_tasks(self, waiting: Waiting, count: int) -> None:
         if not (ways := self._ways(waiting)):
-            bundles = [x for x in choices(waiting.shape) if not self._undeclared([x])]
+            bundles = [x for x in waiting.shape.every_bundle if not self._undeclared([x])]
             if bundles[0].on_host:
                 self.held["host"] += count
             else:

@@ -133,9 +133,9 @@ def head(reader: Reader, of: Line) -> Task | None:
     return heads(reader, [of]).get(of.id)
 
 
-def between(reader: Reader, of: Line, first: int, last: int) -> list[Task]:
-    """The requests at these ranks, from 0, and between them."""
-    uids = reader.client.command("ZRANGE", reader.key("line", of.id), first, last)
+def between(reader: Reader, id: str, first: int, last: int) -> list[Task]:
+    """The requests of a line at these ranks, from 0, and between them."""
+    uids = reader.client.command("ZRANGE", reader.key("line", id), first, last)
     return [task for task in reader.tasks(map(text, uids)).values() if task.state == "waiting"]
 
 

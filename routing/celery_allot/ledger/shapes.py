@@ -81,7 +81,7 @@ def line_id(packed_shape: bytes) -> str:
 
 def varied_line(shape: Shape) -> str | None:
     """The line that it shares with the shapes that differ from it only in amounts other than 1."""
-    bundles = [*shape.bundles, *shape.alternatives]
+    bundles = shape.every_bundle
     # Calls share a batch only if they share a line.
     kept = None if bundles[0].batch else UNIT
     if shape.within or all(amount == kept for x in bundles for amount in x.needs.values()):

@@ -146,7 +146,7 @@ def check_hosts(ctx: AppContext, who: str, shape: Shape) -> None:
             )
         return
     seen = ctx.cache.setdefault(("checked against hosts",), set())
-    key = (who, *(_demand(ctx, bundle) for bundle in (*shape.bundles, *shape.alternatives)))
+    key = (who, *(_demand(ctx, bundle) for bundle in shape.every_bundle))
     if key in seen:
         return
     if len(seen) >= _REMEMBERED:

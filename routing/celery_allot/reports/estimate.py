@@ -72,7 +72,7 @@ def _opens(reader: Reader, found: Sequence[Obstacle]) -> float:
 
 
 def _kinds(shape: Shape) -> set[tuple[str | None, frozenset[str]]]:
-    return {(x.name, frozenset(x.needs)) for x in (*shape.bundles, *shape.alternatives)}
+    return {(x.name, frozenset(x.needs)) for x in shape.every_bundle}
 
 
 def lines_like(reader: Reader, task: Task) -> list[Line]:

@@ -55,7 +55,7 @@ def demand(shape: Shape, names: dict[str, str]) -> Hashable:
             x.requires,
             *((names[k], x.needs.get(k)) for k in names),
         )
-        for x in (*shape.bundles, *shape.alternatives)
+        for x in shape.every_bundle
     )
     return shape.strategy, shape.within and (shape.within.uid, shape.within.is_nested), *bundles
 

@@ -16,6 +16,7 @@ from celery_allot.reports import in_use
 from celery_allot.reports.data import Data, Number, page, ready_at, seconds, table, written
 from celery_allot.reports.labels import read_labels
 from celery_allot.reports.read_hosts import read_hosts, read_leases
+from celery_allot.reports.requests import labels_of
 from celery_allot.reports.windows import WindowUse, read_pauses
 
 
@@ -94,8 +95,7 @@ def read_keys(
     lengths = backlog.lengths(reader, lines)
     waiting, oldest = Counter[str](), dict[str, Line]()
     for line, length in zip(lines.values(), lengths, strict=True):
-        bundles = (*line.shape.bundles, *line.shape.alternatives)
-        for key in {x for bundle in bundles for x in bundle.needs if family(x) == name}:
+        for key in (x for x in labels_of(line.shape) if family(x) == name):
             waiting[key] += length
             oldest[key] = min(oldest.get(key, line), line, key=lambda each: each.seq)
 

@@ -15,46 +15,50 @@ from celery_allot.reports.explain import Explainer
 _HOST_ANSWERS, _HOSTS_IN_USE = 4000, 48
 
 
-class Blocked(NamedTuple):
-    """Calls of a line, from the rank `first` on."""
+class Part(NamedTuple):
+    """Calls of a line that are judged together: its head alone, or all from the rank `first` on."""
 
-    line: Line
+    line: str
+    shape: Shape
+    first: int = 0
+    is_head: bool = False
+
+
+class Blocked(NamedTuple):
+    part: Part
     length: int
     obstacle: Obstacle
-    first: int
-
-
-class Part(NamedTuple):
-    line: Line
-    shape: Shape
-    first: int
-    length: int
 
 
 def parts_of(reader: Reader, lines: Sequence[Line]) -> Iterator[Part]:
     """Where amounts vary, the head is judged by its own, and the rest by the least of any."""
     heads = backlog.heads(reader, (line for line in lines if line.varies))
-    for line, length in zip(lines, backlog.lengths(reader, (x.id for x in lines)), strict=True):
-        head = heads.get(line.id)
-        first = int(head is not None and head.request != line.shape)
-        if head and first and length:
-            yield Part(line, head.request, 0, 1)
-        if length > first:
-            yield Part(line, line.shape, first, length - first)
+    for line in lines:
+        if (head := heads.get(line.id)) and head.request != line.shape:
+            yield Part(line.id, head.request, is_head=True)
+            yield Part(line.id, line.shape, first=1)
+        else:
+            yield Part(line.id, line.shape)
 
 
-def call_at(reader: Reader, line: Line, rank: int) -> Task | None:
-    return next(iter(backlog.between(reader, line, rank, rank)), None)
+def counted(reader: Reader, parts: Sequence[Part]) -> list[tuple[Part, int]]:
+    """Those that are not empty, with their lengths."""
+    pairs = zip(parts, backlog.lengths(reader, (x.line for x in parts)), strict=True)
+    return [(x, 1 if x.is_head else length - x.first) for x, length in pairs if length > x.first]
+
+
+def first_call(reader: Reader, part: Part) -> Task | None:
+    return next(iter(backlog.between(reader, part.line, part.first, part.first)), None)
 
 
 def explain_lines(reader: Reader, settings: Settings, lines: Sequence[Line]) -> list[Blocked]:
     """Each line that is not yet empty, with its first obstacle."""
     explainer = Explainer(reader, settings, sample=_HOSTS_IN_USE, budget=_HOST_ANSWERS)
-    parts = list(parts_of(reader, lines))
-    found = explainer.each([explainer.request(x.shape, x.line.id) for x in parts])
+    parts = counted(reader, list(parts_of(reader, lines)))
+    found = explainer.each([explainer.request(x.shape, x.line) for x, _ in parts])
     return [
-        Blocked(x.line, x.length, obstacles[0] if obstacles else obstacle("ready"), x.first)
-        for x, obstacles in zip(parts, found, strict=True)
+        Blocked(*each, obstacles[0] if obstacles else obstacle("ready"))
+        for each, obstacles in zip(parts, found, strict=True)
     ]
 
 

@@ -13,7 +13,7 @@ from celery_allot.model.settings import Settings
 from celery_allot.reports import in_use
 from celery_allot.reports.changes import read_changes
 from celery_allot.reports.data import ready_at, seconds
-from celery_allot.reports.lines import Blocked, call_at, explain_lines, faces
+from celery_allot.reports.lines import Blocked, explain_lines, faces, first_call
 from celery_allot.reports.read_hosts import named_hosts, read_hosts, running
 from celery_allot.reports.requests import asks
 from celery_allot.reports.status import SHOWN, GroupStatus, Status, WaitGroup
@@ -61,7 +61,7 @@ def read_status(reader: Reader, settings: Settings) -> Status:
         changes=tuple(read_changes(reader, settings, hosts, pauses)),
         born=born,
         emptied=born if reader.meta.recovered_from else None,
-        groups=tuple(_groups(reader, groups, {x.line.id: x.obstacle.summary for x in lines})),
+        groups=tuple(_groups(reader, groups, {x.part.line: x.obstacle.summary for x in lines})),
         hosts=in_use.read_host_statuses(reader, hosts),
         capped=tuple(note for note, applies in notes.items() if applies),
     )
@@ -86,8 +86,8 @@ def _reasons(reader: Reader, lines: Sequence[Blocked]) -> Iterator[WaitGroup]:
     for each in lines:
         alike[each.obstacle.summary].append(each)
     for summary, group in alike.items():
-        obstacle, head = group[0].obstacle, call_at(reader, group[0].line, group[0].first)
-        names = (x.name or "a reservation" for each in group for x in each.line.shape.bundles)
+        obstacle, head = group[0].obstacle, first_call(reader, group[0].part)
+        names = (x.name or "a reservation" for each in group for x in each.part.shape.bundles)
         yield WaitGroup(
             kind=obstacle.kind,
             summary=summary,

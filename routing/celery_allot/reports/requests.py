@@ -10,9 +10,7 @@ from celery_allot.model.tags import describe_where
 
 
 def labels_of(shape: Shape) -> list[str]:
-    return sorted(
-        {label for bundle in (*shape.bundles, *shape.alternatives) for label in bundle.needs}
-    )
+    return sorted({label for bundle in shape.every_bundle for label in bundle.needs})
 
 
 def sizes(shape: Shape) -> set[str]:

@@ -15,7 +15,7 @@ from celery_allot.model.phrases import count, plain
 from celery_allot.model.reasons import STRANDING, Obstacle, obstacle
 from celery_allot.model.settings import Settings
 from celery_allot.reports.explain import Explainer, causes_up_to, demand
-from celery_allot.reports.lines import Part, call_at, faces, parts_of
+from celery_allot.reports.lines import Part, counted, faces, first_call, parts_of
 from celery_allot.reports.requests import labels_of
 
 
@@ -69,20 +69,22 @@ def orphaned_endings(reader: Reader) -> Iterator[Task]:
 
 
 def _in_line(reader: Reader, settings: Settings) -> Iterator[Stranded]:
-    examples: dict[Hashable, Part] = {}
-    lengths: dict[Hashable, dict[tuple[str, int], int]] = defaultdict(dict)
+    shapes: dict[Hashable, Shape] = {}
+    groups: dict[Hashable, dict[tuple[str, int], Part]] = defaultdict(dict)
     lines = backlog.every_line(reader)
     while some := list(islice(lines, PAGE)):
         for part in parts_of(reader, some):
-            examples.setdefault(key := alike(part.shape, settings), part)
-            lengths[key][part.line.id, part.first] = part.length
+            # There may be 100,000 lines, so they share one shape here.
+            shape = shapes.setdefault(key := alike(part.shape, settings), part.shape)
+            groups[key][part.line, part.first] = part._replace(shape=shape)
     explainer = Explainer(reader, settings, causes_up_to("redefined"))
-    found = explainer.each([explainer.request(part.shape) for part in examples.values()])
-    for (key, part), obstacles in zip(examples.items(), found, strict=True):
+    found = explainer.each([explainer.request(shape) for shape in shapes.values()])
+    for parts, obstacles in zip(groups.values(), found, strict=True):
         lasting = next((each for each in obstacles if each.kind in STRANDING), None)
-        if lasting and (call := call_at(reader, part.line, part.first)):
+        left = counted(reader, [*parts.values()]) if lasting else []
+        if lasting and left and (call := first_call(reader, left[0][0])):
             known_as, name = faces(reader, [call])[0]
-            yield Stranded(name, sum(lengths[key].values()), known_as, lasting)
+            yield Stranded(name, sum(length for _, length in left), known_as, lasting)
 
 
 def _ended(reader: Reader) -> Iterator[Stranded]:

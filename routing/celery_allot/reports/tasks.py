@@ -64,7 +64,7 @@ class TaskFilter:
     def takes_shape(self, shape: Shape) -> bool:
         return any(
             self.task in (None, bundle.name) and self.takes_labels(bundle.needs)
-            for bundle in (*shape.bundles, *shape.alternatives)
+            for bundle in shape.every_bundle
         )
 
     def takes(self, record: Task, state: str) -> bool:

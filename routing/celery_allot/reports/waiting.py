@@ -174,12 +174,12 @@ class Finder:
         found: list[Task] = []
         reasons: list[tuple[str, str]] = []
         passed = 0
-        for record, length, obstacle, start in lines:
+        for part, length, obstacle in lines:
             if not self._wanted(obstacle.kind, obstacle.summary):
                 continue
             first, last = max(skip - passed, 0), min(skip + limit - passed, length) - 1
             if first <= last:
-                some = backlog.between(reader, record, start + first, start + last)
+                some = backlog.between(reader, part.line, part.first + first, part.first + last)
                 found += some
                 reasons += [(obstacle.kind, obstacle.summary)] * len(some)
             passed += length

@@ -75,18 +75,22 @@ class Shape(Record, kw_only=True):
     within: Within | None = None
 
     @property
+    def every_bundle(self) -> list[Bundle]:
+        """Of all members, or of all the requests in a list."""
+        return self.bundles + self.alternatives
+
+    @property
     def options(self) -> list["Shape"]:
         """A shape for each of a list of requests; else just this one."""
         if not self.alternatives:
             return [self]
-        every = (*self.bundles, *self.alternatives)
-        return [replace(self, bundles=[each], alternatives=[]) for each in every]
+        return [replace(self, bundles=[each], alternatives=[]) for each in self.every_bundle]
 
     @property
     def sizes(self) -> list[str]:
         if len(self.bundles) == 1 and not self.alternatives:
             return self.bundles[0].sizes
-        return sorted({x for bundle in (*self.bundles, *self.alternatives) for x in bundle.sizes})
+        return sorted({x for bundle in self.every_bundle for x in bundle.sizes})
 
     @classmethod
     def of(cls, bundle: Bundle) -> "Shape":
