@@ -133,6 +133,8 @@ _WORDS: dict[str, tuple[str, ...]] = {
     "parent": ("its own parent, {title}, {holds} on {host}, so it cannot start before that task "
                "ends", "If the parent waits for it, neither ever ends. Send it with "
                "within=current_lease()."),
+    "parent.further": ("its lender runs under {title}, which {holds} on {host}",
+                       "A call borrows only from its own lender, so have that ask for it too."),
     "lender": ("{needs} from the reservation or lease it runs within; {state}", _LENT),
     "lender.slots": ("it asks for nothing that its lender holds, and such borrowers run one at a "
                      "time", _LENT),

@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from celery_allot.ledger import shapes
@@ -29,7 +29,7 @@ _IN_A_BLOCK = "inside a block that", "Ask for it all in the outer block, or leav
 _IN_A_TASK = "while its own task", "Give that task no such label, or release it first."
 
 
-def over_caps(ctx: AppContext, shape: Shape) -> dict[str, Over]:
+def over_caps(ctx: AppContext, shape: Shape, may_borrow: bool = False) -> dict[str, Over]:
     """The caps, rates and budgets that the request is above. The ledger has the last word."""
     over: dict[str, Over] = {}
     if shape.alternatives:
@@ -38,8 +38,8 @@ def over_caps(ctx: AppContext, shape: Shape) -> dict[str, Over]:
         settings = ctx.settings.label(label).limits
         for kind in limits.MEASURED:
             value = settings.get(kind.setting)
-            # A cap of 0 only holds calls up, and a borrower takes none of one.
-            if not value or (shape.within and not kind.period(value)):
+            # A cap of 0 only holds calls up.
+            if not value or (may_borrow and not kind.period(value)):
                 continue
             if kind.counts_starts:
                 _warn_once_of_amounts(ctx, shape.bundles[0])
@@ -126,9 +126,16 @@ def check_caps(ctx: AppContext, who: str, request: Request) -> None:
     check_limits(ctx, who, Shape(kind="task", bundles=[first], alternatives=rest))
 
 
+def check_gang(ctx: AppContext, members: Sequence[tuple[str, Request]]) -> None:
+    """The same for what a gang's members take together."""
+    bundles = [shapes.bundle(each.needs, each.sizes) for _, each in members]
+    who = f"A gang of {len(members)} ({members[-1][0]})"
+    check_limits(ctx, who, Shape(kind="gang", bundles=bundles))
+
+
 def check_limits(ctx: AppContext, who: str, shape: Shape) -> None:
     """A list of requests is refused only if each of them would be."""
-    overs = [over_caps(ctx, each) for each in shape.options]
+    overs = [over_caps(ctx, each, may_borrow=bool(shape.within)) for each in shape.options]
     if all(overs) and all(refused := [ctx.ledger.refusal(over) for over in overs]) and refused[0]:
         who = f"No request of {who} can run. The first" if shape.alternatives else who
         raise explain(ctx, who, shape.options[0], refused[0])
@@ -170,8 +177,8 @@ def explain(ctx: AppContext, who: str, shape: Shape, refused: Refusal) -> AllotE
         return Duplicate(who, refused.first)
     if refused.why == "closed":
         return Unschedulable(
-            f"{who} is sent within a reservation that has been released. Send it inside the "
-            "`with reserve(...)` block, and wait for it there."
+            f"{who} is sent within a reservation that has been released, or lost with a host. Send "
+            "it inside the `with reserve(...)` block, or reserve again if `.is_held` is false."
         )
     if refused.why == "lost":
         return LeaseLost(f"{who} comes from a task that has lost its lease.")

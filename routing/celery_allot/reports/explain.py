@@ -88,7 +88,9 @@ class Explainer:
 
     def request(self, shape: Shape, line: str | None = None) -> Request:
         held = [
-            calls.Held(host=x.host or "", needs=charged(x), title=f"{x.name} {x.id}")
+            calls.Held(
+                host=x.host or "", needs=charged(x), title=f"{x.name or 'reservation'} {x.id}"
+            )
             for x in self.ancestors(shape)
         ]
         known = self._settings.labels
@@ -97,10 +99,15 @@ class Explainer:
         return Request(shape=shape, line=line, held=held, host_bound=bound)
 
     def ancestors(self, shape: Shape) -> list[Task]:
-        """The running tasks that sent a request, itself or through others."""
+        """The running tasks that sent a request, itself or through others.
+
+        Also the bundles of a reservation that one of those runs in.
+        """
         found: list[Task] = []
-        while shape.parent and len(found) < _ANCESTORS:
-            parent = self._reader.task(shape.parent)
+        while len(found) < _ANCESTORS:
+            parent = self._reader.task(shape.within.uid if shape.within else shape.parent)
+            if parent and parent.kind == "reservation" and found:
+                found += (x for x in self._reader.tasks(parent.members).values() if x.needs)
             if not parent or parent.state != "running":
                 break
             found.append(parent)

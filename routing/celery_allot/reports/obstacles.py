@@ -86,7 +86,8 @@ def _parent(request: Request, label: str) -> Obstacle:
         holds = "holds a slot"
     elif family(label) == ONE_PER_HOST:
         holds = f"is the one {label.partition(':')[2]}"
-    return obstacle("parent", label, title=parent.title, holds=holds, host=parent.host)
+    case = "parent.further" if request.shape.within else "parent"
+    return obstacle(case, label, title=parent.title, holds=holds, host=parent.host)
 
 
 class OfHosts:
@@ -182,11 +183,12 @@ class OfHosts:
                     none = "too_big.threads" if label == THREAD_SLOTS else "too_big.none"
                     made = obstacle("too_big" if offer.free else none, label, **facts)
                     return replace(made, short=offer.short)
-        if big and reply.labels == [SLOTS]:
+        is_spread_too_far = self._shape.strategy == "strict_spread" and len(big) < size
+        if big and reply.labels == [SLOTS] and not is_spread_too_far:
             raise_them = self._command("set", "slots=N", "--host", "HOST")
             return obstacle("too_big.slots", SLOTS, command=raise_them, **facts)
         case, known = "too_big.layout" if big else "too_big.apart", _names(reply.hosts)
-        if big and self._shape.strategy == "strict_spread" and len(big) < size:
+        if big and is_spread_too_far:
             case = "too_big.all" if big == known else "too_big.few"
         return obstacle(case, known=count(len(known), "known host"), **facts)
 

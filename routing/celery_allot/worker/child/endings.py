@@ -165,8 +165,8 @@ class Settler:
             return LeaseLost(wording.gang_failure(name, Cause(why=why)))
         if why == "closed":
             return Unschedulable(
-                f"{name} was still waiting when its reservation was released. Wait for its result "
-                "inside the `with reserve(...)` block."
+                f"{name} was still waiting when its reservation was released, or lost with a host. "
+                "Wait for its result inside the `with reserve(...)` block, or reserve again."
             )
         if why == "timeout":
             error: Exception = TimeLimitExceeded(ending.report and ending.report.limit)

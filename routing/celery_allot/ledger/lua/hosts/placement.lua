@@ -2,7 +2,7 @@
 -- what the host and the lender have for this line, in one of four modes:
 --   now   what is free, less what an older line holds back
 --   hold  the same, once the later requests that overtook the line have ended
---   lent  as now, but the lender's pool once the later borrowers that overtook the line have ended
+--   lent  the host as now, and the lender's pool as in hold
 --   ever  with nothing running
 -- A target of survey.lua also has `checks`: the causes that count. For the scheduler they all do.
 -- Amounts count from `too_big` on; the later causes that are about amounts differ in the account.

@@ -21,7 +21,7 @@ end
 function pools.for_line(lender, plan, order, mode)
   local pool = pools.copy(lender, mode == 'ever')
   if mode == 'ever' then return pool end
-  for uid in pairs(mode == 'lent' and lender.children or NONE) do
+  for uid in pairs(mode ~= 'now' and lender.children or NONE) do
     local child = tasks.get(uid)
     -- A nested reservation may last until what it held back has run.
     for label in pairs(child.worker and (child.order or 0) > order and child.borrowed or NONE) do

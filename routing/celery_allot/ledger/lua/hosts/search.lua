@@ -105,7 +105,11 @@ local function find_lent(plan, order, mode, near)
     targets[#targets + 1] = target
   end
   for _, lender in ipairs(plan.lenders) do add(hosts.get(lender.host), lender) end
-  local chosen = strategies.arrange(plan.shape.strategy, plan.parts, targets)
+  -- A host that is draining comes last.
+  local open = {}
+  for _, target in ipairs(targets) do open[#open + 1] = target.host.open and target or nil end
+  local chosen = open[1] and #open < #targets and strategies.arrange(plan.shape.strategy, plan.parts, open)
+    or strategies.arrange(plan.shape.strategy, plan.parts, targets)
   if chosen then return chosen end
   for _, other in ipairs(plan.parts) do
     if not other.roams then return nil end

@@ -4,11 +4,13 @@
 -- would take it again. Theirs are the oldest one's `followers`.
 --
 -- Hosts come first. A limit serves the whole fleet, so a line holds one back only while its hosts are
--- ready, and only one that it has had to wait for. It keeps the hosts that it has had to wait for.
+-- ready, and only one that it has had to wait for. It keeps the hosts that it has had to wait for. A borrower's
+-- lender comes in between: see lending.lua.
 
 local function begin(line)
   if not line.hold then
     line.hold = { line = line.id, limits = {}, hosts = {}, since = now, moves = 0 }
+    line.hold.is_borrowers = line.shape.within and plans.of(line.shape).lenders and true
     store.add('holding', line.id, 1)
   end
   wakes.recall()
@@ -99,7 +101,6 @@ end
 
 -- The same, for every limit that it is short of.
 function holds.is_overtaken(line, plan)
-  if plan.lenders then return false end
   for _, need in ipairs(plan.needs) do
     if is_short(line, plan, need) and not holds.is_overtaken_at(line, need) then return false end
   end
@@ -162,10 +163,9 @@ local function first_lapse(plan, targets, lapses)
   return lapses
 end
 
--- For a line that fits on no host now, and holds back no limit.
-function holds.take_hosts(line, plan, near)
-  if plan.lenders then return lending.hold_back(line, plan, near) end
-  if line.hold and not may_move(line.hold, near) then return end
+local function take_hosts(line, plan, near)
+  local was = line.hold and line.hold.hosts[1] and line.hold
+  if was and not may_move(was, near) then return end
   if near and not usage.may_hold(near.hold, line.order) then near = nil end
   if near and not shortlists.may_gain(line, plan, 'hold', near) then return end
   local targets = search.find(plan, line.order, 'hold', near, line)
@@ -176,12 +176,12 @@ function holds.take_hosts(line, plan, near)
     if not parts[target.host] then chosen[#chosen + 1], parts[target.host] = target.host, {} end
     table.insert(parts[target.host], plan.parts[i].own)
   end
-  if line.hold and not parts[near] or shares.give_way(line, plan, chosen[1]) then return end
+  if was and not parts[near] or shares.give_way(line, plan, chosen[1]) then return end
   local wanted, fresh = {}, {}
   for i, host in ipairs(chosen) do wanted[host], fresh[i] = accounts.to_hold(parts[host]), host.name end
-  local moves = line.hold and line.hold.moves + 1 or 0
-  local kept = line.hold and backfill.worth_keeping(line.hold, wanted)
-  local lapses = first_lapse(plan, targets, kept and line.hold.lapses)
+  local moves = was and was.moves + 1 or 0
+  local kept = was and backfill.worth_keeping(was, wanted)
+  local lapses = first_lapse(plan, targets, kept and was.lapses)
   for _, name in ipairs(kept or NONE) do
     local host = hosts.as_stored(name)
     if not wanted[host] then chosen[#chosen + 1], wanted[host] = host, { needs = {}, parts = host.hold.parts } end
@@ -194,6 +194,15 @@ function holds.take_hosts(line, plan, near)
   hold.moves, hold.lapses, hold.kept, hold.fresh = moves, lapses, kept, kept and fresh
   if lapses then timers.set('hold', line.id, lapses) end
   for _, host in ipairs(chosen) do hold_host(line, host, wanted[host]) end
+end
+
+-- For a line that fits on no host now, and holds back no limit.
+function holds.take_hosts(line, plan, near)
+  if not plan.lenders then return take_hosts(line, plan, near) end
+  if next(plans.asked_of_hosts(plan)) and not search.find(plan, line.order, 'lent', near) then
+    take_hosts(line, plan, near)
+  end
+  lending.hold_back(line, plan, near)
 end
 
 -- For a line that preempts: all that the calls of its trial (victims.lua) are to get.

@@ -170,6 +170,9 @@ local function outlive(task, children)
     for label in pairs(child.borrowed) do child.borrowed[label] = (task.borrowed or NONE)[label] end
     if next(child.borrowed) then child.lender = task.lender else child.lender, child.borrowed = nil, nil end
     book(child, 1)
+    if child.worker and not child.lender and plans.is_preemptible(unpack_one(child.shape)) then
+      preemption.expose(child)
+    end
     tasks.save(child)
   end
   for _, child in ipairs(children) do

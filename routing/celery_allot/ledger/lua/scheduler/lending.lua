@@ -1,6 +1,7 @@
 -- Hold-backs inside a reservation or a lent lease. A borrower that would fit once the later ones that
 -- overtook it have ended holds back what it needs of each lender's pool. A pool has one hold-back at
--- most, the oldest. What a running borrower sends passes it while it yields: see senders.lua.
+-- most, the oldest. It keeps the hosts that it holds back for what it does not borrow.
+-- What a running borrower sends passes it while it yields: see senders.lua.
 
 -- Returns lender -> what to hold back of it, and those lenders' submissions in order.
 local function wanted(line, plan, near)
@@ -31,8 +32,12 @@ end
 -- For a borrower that does not fit now.
 function lending.hold_back(line, plan, near)
   local found, uids = wanted(line, plan, near)
-  if line.hold and is_unchanged(line.hold, found, uids) then return end
-  if line.hold then holds.drop(line) end
+  if is_unchanged(line.hold or NONE, found, uids) then return end
+  if line.hold and line.hold.hosts[1] then
+    lending.release(line, line.hold)
+  elseif line.hold then
+    holds.drop(line)
+  end
   if not uids[1] then return end
   holds.begin(line).lenders = uids
   for _, uid in ipairs(uids) do
@@ -59,5 +64,7 @@ function lending.release(line, hold)
     lender.pool.hold = nil
     tasks.save(lender)
   end
+  hold.lenders = nil
+  lines.save(line)
   wakes.borrowers(line.shape.within.sub)
 end

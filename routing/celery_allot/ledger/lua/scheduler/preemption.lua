@@ -27,6 +27,13 @@ function preemption.count(task, sign)
   wakes.line(line)
 end
 
+-- For a lease that has stopped borrowing. Its host may be full, so a wake for that would look at no line.
+function preemption.expose(task)
+  task.is_preemptible = true
+  preemption.count(task, 1)
+  for _, index in ipairs({ SLOTS, '@' .. task.host, 'any' }) do wakes.add('index', index) end
+end
+
 local function options_of(line, task)
   return line.varies and alternatives.plans_of_call(task) or alternatives.plans_of(line.shape)
 end
@@ -67,7 +74,8 @@ local function set_victims(line, needed, awaits)
 end
 
 local function may_preempt(line)
-  return line.victims or meta.preemptible and not line.shape.within and not plans.is_preemptible(line.shape)
+  return line.victims or meta.preemptible and not plans.is_preemptible(line.shape)
+    and not (line.shape.within and plans.of(line.shape).lenders)
 end
 
 function preemption.look_soon(line)

@@ -1,7 +1,18 @@
 -- Makes the records of new calls, and files them.
 
+-- What it borrows, it does not take of a cap.
+local function own_part(over, shape)
+  local own, totals = {}, plans.make(shape).totals
+  for id, entry in pairs(over) do
+    local kind, label = limits.split(id)
+    own[id] = (totals[label] or not kind.book) and entry or nil
+  end
+  return own
+end
+
 function submissions.refusal(given, is_refusable)
-  local refused = given.over and labels.refusal(given.over)
+  local over = given.over and given.within and own_part(given.over, unpack_one(given.within)) or given.over
+  local refused = over and labels.refusal(over)
     or given.within and reservations.refusal(unpack_one(given.within))
   if refused or not is_refusable or given.after or given.continues then return refused end
   local shape = store.constant(given.shape)
