@@ -158,12 +158,15 @@ def test_strict_spread_counts_hosts_and_not_workers(cluster):
         (lambda: gang(members(1), "sprad"), ConfigError, "spread"),
         (lambda: gang([shop.plain]), ConfigError, "signature"),
         (lambda: gang([shop.echo.s() | shop.echo.s()]), ConfigError, "chain"),
+        (lambda: gang([shop.echo.s(), shop.echo.s().set(within=False)]), ConfigError, "within"),
         (lambda: gang(members(1, -1)).delay(), ConfigError, "-1"),
         (lambda: gang([shop.query.s()] * 3).delay(), Unschedulable, "3 db, but the cap is 2"),
     ],
 )
-def test_a_bad_gang_is_refused_and_holds_nothing(cluster, send, error, words):
+def test_a_bad_gang_is_refused_and_submits_nothing(cluster, send, error, words):
+    before = {each.id for each in shop.allot.history()}
     with pytest.raises(error, match=words):
         send()
-    shop.locked.delay().get(timeout=30)
+    (last := shop.locked.delay()).get(timeout=30)
+    assert {each.id for each in shop.allot.history()} <= before | {last.id}
     assert [run.task for run in cluster.runs()] == ["shop.locked"]

@@ -30,6 +30,8 @@ def gang(signatures: Iterable[Any], strategy: str = "strict_spread") -> Any:
         raise ConfigError(
             f"A gang has from 1 to {MAX_MEMBERS} members, but this one has {len(members)}."
         )
+    if any(each.options.get("within") != members[0].options.get("within") for each in members):
+        raise ConfigError("A gang's members differ in within=, but it draws on one lender or none.")
     place = {"id": new_uid(), "size": len(members), "strategy": strategy}
     ctx = app_context(members[0].app)
     for name in {member.task for member in members}:
