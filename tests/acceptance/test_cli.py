@@ -126,6 +126,25 @@ def test_a_quota_is_set_and_reset_on_hosts_that_match_a_pattern(cluster, allot, 
     values(results)
 
 
+@pytest.mark.parametrize(
+    ("typed", "key"), [("spaced =7", "spaced "), ("spaced = 7", "spaced"), ("other =7", "other")]
+)
+def test_set_keeps_the_last_space_of_a_key_that_is_in_use(cluster, allot, typed, key):
+    with shop.allot.acquire({"tenant:spaced ": 1}):
+        assert "tenant:spaced" in allot("keys", "tenant")
+        allot("set", f"tenant:{typed}")
+
+    assert "is no longer set live" in allot("reset", f"tenant:{key}")
+
+
+def test_revoking_one_task_prints_only_what_came_of_it(cluster):
+    result = shop.video.apply_async(countdown=600)
+
+    done = cluster.celery("allot", "revoke", result.id)
+
+    assert ("is revoked" in done.stdout, done.stderr) == (True, "")
+
+
 def test_a_set_that_may_not_do_what_was_meant_gets_a_note(cluster, allot):
     assert "--host '*'" in allot("set", "video=2")
     assert "no known host matches typo" in allot("set", "gpu=ids:0,1", "--host", "typo")

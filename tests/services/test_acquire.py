@@ -33,6 +33,7 @@ def test_a_cap_holds_with_no_worker_and_shows_in_status_and_why(cluster):
         assert allot.label("db").running == 2
         assert f"Reservation {first.id} (process" in str(allot.why(first.id))
         assert first.id in str(allot.status())
+        assert [(x.used, x.free) for x in allot.status().caps if x.label == "db"] == [(2, 0)]
         assert "Its records agree" in cluster.celery("allot", "check").stdout
         second.release()
         with allot.acquire({"db": 1}, timeout=0):

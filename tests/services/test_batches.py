@@ -157,7 +157,9 @@ def test_a_revoked_call_is_left_out_and_a_terminate_stops_it_alone(cluster, log,
     allot.unpause("db")
     cluster.wait_until(log.exists)
     assert f"is in the batch of {results[0].id}" in str(allot.why(results[2].id))
-    assert [each.state for each in allot.tasks()] == ["running"] * 3
+    assert [(each.state, each.host) for each in allot.tasks()] == [("running", "a")] * 3
+    asked = cluster.celery("allot", "revoke", results[at].id, "--terminate")
+    assert asked.returncode and "Its other calls stop too" in asked.stderr
     results[at].revoke()
     results[at].revoke(terminate=True)
 

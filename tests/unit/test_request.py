@@ -65,7 +65,7 @@ def test_same_host_survives_json_and_false_drops_on_host():
 @pytest.mark.parametrize(
     ("value", "key"),
     [
-        *((text, text) for text in ("acme", "None", "{customer}", "a:b\n@", "café", "*")),
+        *((text, text) for text in ("acme", "None", "{customer}", "a:b\n@", "café", "a*")),
         (7, "7"),
         (b"acme", "acme"),
         (Plan.FREE, "free"),
@@ -74,6 +74,11 @@ def test_same_host_survives_json_and_false_drops_on_host():
 )
 def test_a_key_is_the_arguments_text(value, key):
     assert build(TENANT, customer=value).needs == {f"tenant:{key}": UNIT}
+
+
+def test_the_key_star_is_not_its_family():
+    labels = {label for key in ("*", "\ufffd002a") for label in build(TENANT, customer=key).needs}
+    assert len(labels - {"tenant:*"}) == 2
 
 
 def test_keys_that_are_not_valid_unicode_stay_apart_and_can_be_stored():

@@ -57,7 +57,13 @@ def set_limit(allot: "Allot", assignment: str, host: str | None, yes: bool) -> N
 
     if len(assignments(allot._ctx.settings, assignment)) > 1:
         raise click.UsageError(f"{assignment!r} has several limits. Set one at a time.")
-    label, amount = (part.strip() for part in split_assignment(assignment))
+    written, amount = split_assignment(assignment)
+    label = written.strip()
+    # A key may end in a space. But with one on each side of the `=`, they are there for the eye.
+    if ":" in label and label != written.lstrip() and not amount[:1].isspace():
+        spaced = allot.label(written.lstrip())
+        label = written.lstrip() if spaced.waiting or spaced.running else label
+    amount = amount.strip()
     if "=" not in assignment or not label or not amount:
         raise click.UsageError(f"{assignment!r} is not LABEL=N, such as analytics_db=3.")
     _tell(confirmed(lambda sure: _limits(allot).set(label, amount, host, sure), yes))

@@ -101,13 +101,17 @@ def check_name(label: object, what: str) -> str:
     return storable(label, what)
 
 
+def escaped(character: str) -> str:
+    return f"\ufffd{ord(character):04x}"
+
+
 def storable(label: str, what: str) -> str:
     """The label as valid UTF-8 within the length limit. Different labels stay different."""
     if label.isascii():
         length = len(label)
     else:
         # U+FFFD is the escape, so it is escaped too.
-        label = _NOT_UTF8.sub(lambda match: f"\ufffd{ord(match[0]):04x}", label)
+        label = _NOT_UTF8.sub(lambda match: escaped(match[0]), label)
         length = len(label.encode())
     if length > MAX_LABEL_BYTES:
         raise ConfigError(

@@ -11,7 +11,7 @@ from string import Formatter
 from typing import NamedTuple
 
 from celery_allot.model.errors import ConfigError
-from celery_allot.model.labels import check_name, family, storable
+from celery_allot.model.labels import check_name, escaped, family, storable
 from celery_allot.model.wording import did_you_mean, show
 
 _STEP = re.compile(r"[^\W_][\w-]*")
@@ -46,9 +46,10 @@ class Template(NamedTuple):
         values = self._values(arguments, what)
         self._refuse_absent(values, any, what)
         label = storable(self._joined(values, what), what)
-        if not label.partition(":")[2].strip():
+        name, _, key = label.partition(":")
+        if not key.strip():
             raise self._no_key(self.fields[0], values[0], what)
-        return label
+        return f"{name}:{escaped(key)}" if key == "*" else label
 
     def text(self, arguments: Mapping[str, object], what: str) -> str:
         """A key that tells calls apart, so at least one of its arguments has a value."""

@@ -13,7 +13,7 @@ from celery.platforms import signals
 from celery.utils.functional import maybe_list
 
 from celery_allot.model.errors import AllotError, ConfigError
-from celery_allot.operations.outcomes import Question, Tell
+from celery_allot.operations.outcomes import Progress, Question, Tell
 from celery_allot.operations.sweep import Sweep, remembered_seconds, with_stamps
 from celery_allot.publish.upstream import Function
 from celery_allot.runtime.app import AppContext, app_context
@@ -110,8 +110,11 @@ def revoke_one(ctx: AppContext, task_id: str, tell: Tell, terminate: bool, confi
     if found.record.rank is not None and not confirm:
         size = f" of {len(found.gang.members):,}" if found.gang else ""
         raise Question(f"{before.name} is in a gang{size}, and revoking it ends every member.")
+    if (found.record.leader or found.record.batch) and not confirm:
+        raise Question(f"{before.name} runs in a batch. Its other calls stop too, and run again.")
     title = f"Task {before.id} ({before.name})"
-    if not Sweep(ctx, terminate).add([found]).run(tell):
+    sweep = Sweep(ctx, terminate).add([found])
+    if not sweep.run(lambda news: None if isinstance(news, Progress) else tell(news)):
         raise ConfigError(f"{title} was not revoked: it has just started or ended.")
     gang = ", which ends its gang" * (found.record.rank is not None)
     lease = " It keeps its lease until it has stopped." * (found.record.is_running)

@@ -8,18 +8,20 @@ from dataclasses import replace
 from celery_allot.ledger.reader import Reader
 from celery_allot.ledger.schema.hosts import Host, Worker
 from celery_allot.ledger.schema.lines import with_followers
+from celery_allot.ledger.schema.requests import NOWHERE
 from celery_allot.model.amounts import to_number
 from celery_allot.model.labels import ANY_SLOTS, ONE_PER_HOST, family
 from celery_allot.model.settings import Settings
 from celery_allot.reports.data import seconds
 from celery_allot.reports.hosts import HostStatus, QuotaUse
 from celery_allot.reports.labels import LabelState, read_labels, stored_labels
-from celery_allot.reports.read_hosts import LiveQuotas, fault, quiet_after, running
+from celery_allot.reports.read_hosts import LiveQuotas, fault, quiet_after, read_leases, running
 from celery_allot.reports.status import CapUse
 from celery_allot.reports.windows import window_uses
 
 MOST_KEYS = 10
 MOST_OWN_KEYS = 200
+_MOST_PERMITS = 2000
 
 
 def read_host_statuses(reader: Reader, hosts: Sequence[Host]) -> tuple[HostStatus, ...]:
@@ -102,6 +104,8 @@ def read_caps(
     used: Counter[str] = Counter()
     for host in hosts:
         used.update(host.used)
+    for permit in read_leases(reader, [Host(name=NOWHERE)], _MOST_PERMITS)[0]:
+        used.update(permit.needs)
     named = {*stored, *settings.labels}
     families: dict[str, set[str]] = defaultdict(set)
     for label in named | used.keys():
@@ -121,7 +125,8 @@ def read_caps(
         whole, *each_key = (cap_use(x, states[x], used[x]) for x in (name, *shown[name]))
         keys = tuple(filter(_binds, each_key))
         if keys or _binds(whole):
-            total = to_number(sum(used[label] for label in families[name]), whole.size)
+            of_keys = to_number(sum(used[label] for label in families[name]), whole.size)
+            total = of_keys if name.endswith(":*") else whole.used
             windows = (
                 replace(x, waiting=(held_up or {}).get((x.kind, name), 0)) for x in whole.windows
             )
@@ -144,6 +149,7 @@ def _binds(cap: CapUse) -> bool:
 
 def cap_use(label: str, state: LabelState, used: int = 0) -> CapUse:
     cap, size, windows = state.cap, state.is_size, tuple(window_uses(label, state))
+    used = cap.used if cap else used
     is_one = not label.endswith(":*")
     holds = with_followers(cap.hold) if cap else []
     return CapUse(

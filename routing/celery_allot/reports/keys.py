@@ -6,7 +6,9 @@ from itertools import islice
 
 from celery_allot.ledger import backlog
 from celery_allot.ledger.reader import Reader
+from celery_allot.ledger.schema.hosts import Host
 from celery_allot.ledger.schema.lines import Line
+from celery_allot.ledger.schema.requests import NOWHERE
 from celery_allot.model.errors import ConfigError
 from celery_allot.model.labels import family
 from celery_allot.model.phrases import count, duration
@@ -100,8 +102,9 @@ def read_keys(
             oldest[key] = min(oldest.get(key, line), line, key=lambda each: each.seq)
 
     hosts = [host for host in read_hosts(reader) if name in map(family, host.used)]
-    leases, more_leases = read_leases(reader, hosts, most_read)
-    running = Counter(x for lease in leases if lease.name for x in lease.needs if family(x) == name)
+    leases, more_leases = read_leases(reader, [*hosts, Host(name=NOWHERE)], most_read)
+    holders = (lease for lease in leases if lease.name or lease.holder_id)
+    running = Counter(x for lease in holders for x in lease.needs if family(x) == name)
 
     paused = {x.label for x in read_pauses(reader) if family(x.label) == name}
     every = {*waiting, *running, *paused, *in_use.keys_with_own_cap(reader, name)} - {name}

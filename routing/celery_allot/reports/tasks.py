@@ -72,7 +72,7 @@ class TaskFilter:
             return False
         if record.into and not self.merged:
             return False
-        if self.host and not (record.needs and matching([self.host], record.host or "")):
+        if self.host and not (_runs(record) and matching([self.host], record.host or "")):
             return False
         shape = _shape(record.shape)
         # Of several requests, one that runs has only that which it was granted.
@@ -118,15 +118,20 @@ class Found(NamedTuple):
             state=self.state,
             asks=_asks(record.shape),
             resources=numbers({k: v for k, v in needs.items() if k not in ANY_SLOTS}, record.sizes),
-            host=record.host if record.needs else None,
+            host=record.host if _runs(record) else None,
             since=seconds(
-                record.left or (record.needs and record.granted) or ready_at(self.gang or record)
+                record.left or (_runs(record) and record.granted) or ready_at(self.gang or record)
             ),
             eta=eta and seconds(eta),
             rank=record.rank,
             shadow=record.shadow,
             error=(record.ending.error or record.ending.why) if record.ending else None,
         )
+
+
+def _runs(record: Task) -> bool:
+    """In a lease of its own, or in that of its batch."""
+    return bool(record.needs or record.leader)
 
 
 @lru_cache(maxsize=1024)
@@ -155,13 +160,15 @@ def scan_tasks(reader: Reader, settings: Settings, wanted: TaskFilter) -> Iterat
 def with_states(reader: Reader, records: Iterable[Task]) -> Iterator[Found]:
     """Those that are tasks, and have not ended."""
     tasks = [x for x in records if x.kind == "task" and x.state != "ending"]
-    gangs = reader.tasks(x.gang for x in tasks if x.gang)
+    related = reader.tasks(uid for x in tasks if (uid := x.gang or x.leader))
     for task in tasks:
-        gang = gangs.get(task.gang or "")
+        gang = related.get(task.gang or "")
+        if leader := related.get(task.leader or ""):
+            task.host, task.granted = leader.host, leader.granted
         is_delayed = (gang or task).state == "delayed"
         yield Found(
             task,
-            "running" if task.needs or task.leader else "delayed" if is_delayed else "waiting",
+            "running" if _runs(task) else "delayed" if is_delayed else "waiting",
             gang,
         )
 
