@@ -118,7 +118,7 @@ class Oracle:
         for line in (line for line in self.books.lines.values() if "hold" in line):
             hold, needs, held = line["hold"], Counter(), Counter()
             is_lapsed = hold.get("lapses", math.inf) <= self.books.now
-            if "is_borrowers" in hold or "victims" in line or is_lapsed:
+            if "lent" in hold or "victims" in line or is_lapsed:
                 continue
             line = line | {"shape": _option(line["shape"], hold.get("option"))}
             backfill.check_promise(self, hold)

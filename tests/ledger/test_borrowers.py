@@ -52,6 +52,58 @@ def test_nor_do_they_together_with_small_borrowers(rig):
     assert rounds_until(rig, child, step) <= 12
 
 
+def holding_back_the_host(rig, older=None, api=4):
+    """A borrower of `api` and all 4 cpu, at which the `later` call has overtaken it.
+
+    An older borrower with these needs waits for `db`.
+    """
+    rig.join("a", cpu=4, slots=20)
+    within, first = lent_by(rig, rig.send({"api": 4})), rig.send({"cpu": 1})
+    db, older = rig.send({"db": 2}), older and rig.send(older | {"db": 1}, within=within)
+    rig.send({"api": api, "cpu": 4}, within=within)
+    later = rig.send({"cpu": 1})
+    rig.end(first)
+    assert rig.books().held_back() == {"a"}
+    return within, later, db, older
+
+
+def test_it_keeps_no_host_idle_while_an_older_borrower_runs(rig):
+    _, later, db, older = holding_back_the_host(rig, {"api": 1})
+    rig.end(db), rig.end(later)
+
+    assert {older, rig.send({"cpu": 1})} <= rig.running().keys()
+
+
+@pytest.mark.parametrize(("older", "own", "taken"), [(4, 4, 1), (3, 1, 2)])
+def test_nor_while_an_older_one_holds_back_the_pool(rig, older, own, taken):
+    within, later, db, _ = holding_back_the_host(rig, {"api": older}, own)
+    sender = rig.send({"api": taken}, within=within)
+    rig.end(db), rig.end(later)
+
+    assert rig.send({"cpu": 1}, parent=sender) in rig.running()
+
+
+def test_nor_while_a_nested_reservation_has_the_pool(rig):
+    within, later, *_ = holding_back_the_host(rig)
+    rig.reserve([{"api": 1}], within=within)
+    rig.end(later)
+
+    assert rig.send({"cpu": 1}, parent=within.uid) in rig.running()
+
+
+def test_it_holds_back_what_its_lender_has_released(rig):
+    rig.join("a", cpu=4, gpu=4, slots=20)
+    parent, first = rig.send({"gpu": 4, "db": 1}), rig.send({"cpu": 1})
+    child = rig.send({"gpu": 4, "cpu": 4, "db": 1}, within=lent_by(rig, parent))
+    rig.send({"cpu": 1})
+    rig.end(first)
+    rig.send({"gpu": 1}), rig.send({"gpu": 1})
+
+    rig.amend(parent, "gpu")
+
+    assert rounds_until(rig, child, stream(rig, lambda: rig.send({"gpu": 1}), [parent])) <= 6
+
+
 def test_it_is_refused_above_a_cap_unless_it_borrows_that(rig):
     rig.join("a", cpu=1)
     rig.set_limit("db", 3)
@@ -63,6 +115,7 @@ def test_it_is_refused_above_a_cap_unless_it_borrows_that(rig):
 
     assert rig.submit(calls[0]).refused.why == "cap"
     assert not rig.submit(calls[1]).refused
+    assert [bool(rig.ledger.refusal(x.over, x.within)) for x in calls] == [True, False]
 
 
 def test_once_its_lender_has_ended_it_preempts(rig):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from celery_allot.ledger.client import Client
 from celery_allot.ledger.schema import operating, permits, sending, working
-from celery_allot.ledger.schema.base import Amounts, pack, raw
+from celery_allot.ledger.schema.base import Amounts, Packed, pack, raw
 from celery_allot.ledger.schema.tasks import Task
 from celery_allot.ledger.shapes import lua_pattern
 from celery_allot.ledger.submitter import Submitter
@@ -31,9 +31,12 @@ class Ledger:
         self._run = client.run
         self.submit = Submitter(client).submit
 
-    def refusal(self, over: dict[str, sending.Over]) -> sending.Refusal | None:
+    def refusal(
+        self, over: dict[str, sending.Over], within: Packed | None = None
+    ) -> sending.Refusal | None:
         """Why `submit` would refuse a request that its sender finds above these caps."""
-        return sending.Verdict.decode(self._run("refusal", sending.CheckCaps(over=over))).refused
+        call = sending.CheckCaps(over=over, within=within)
+        return sending.Verdict.decode(self._run("refusal", call)).refused
 
     def share(self, party: str, outcome: sending.Outcome) -> None:
         self._run("share", sending.Share(party=party), outcome.encode())

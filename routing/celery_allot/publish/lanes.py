@@ -95,7 +95,7 @@ class Lanes:
             body=self.encode(((item, *self._args), self._kwargs, None)),
         )
         call = prepare(ctx, name, request, envelope, self._queue)
-        if call.task.over and (refused := ctx.ledger.refusal(call.task.over)):
+        if call.task.over and (refused := ctx.ledger.refusal(call.task.over, call.task.within)):
             raise refusals.explain(ctx, name, call.shape, refused)
         call.task.over, call.task.within = {}, None
         labels = (ctx.settings.label(x) for each in request.options for x in each.needs)

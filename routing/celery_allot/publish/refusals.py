@@ -29,7 +29,7 @@ _IN_A_BLOCK = "inside a block that", "Ask for it all in the outer block, or leav
 _IN_A_TASK = "while its own task", "Give that task no such label, or release it first."
 
 
-def over_caps(ctx: AppContext, shape: Shape, may_borrow: bool = False) -> dict[str, Over]:
+def over_caps(ctx: AppContext, shape: Shape) -> dict[str, Over]:
     """The caps, rates and budgets that the request is above. The ledger has the last word."""
     over: dict[str, Over] = {}
     if shape.alternatives:
@@ -39,7 +39,7 @@ def over_caps(ctx: AppContext, shape: Shape, may_borrow: bool = False) -> dict[s
         for kind in limits.MEASURED:
             value = settings.get(kind.setting)
             # A cap of 0 only holds calls up.
-            if not value or (may_borrow and not kind.period(value)):
+            if not value:
                 continue
             if kind.counts_starts:
                 _warn_once_of_amounts(ctx, shape.bundles[0])
@@ -135,8 +135,11 @@ def check_gang(ctx: AppContext, members: Sequence[tuple[str, Request]]) -> None:
 
 def check_limits(ctx: AppContext, who: str, shape: Shape) -> None:
     """A list of requests is refused only if each of them would be."""
-    overs = [over_caps(ctx, each, may_borrow=bool(shape.within)) for each in shape.options]
-    if all(overs) and all(refused := [ctx.ledger.refusal(over) for over in overs]) and refused[0]:
+    overs = [(over_caps(ctx, each), each) for each in shape.options]
+    if not all(over for over, _ in overs):
+        return
+    refused = [ctx.ledger.refusal(over, x.packed() if x.within else None) for over, x in overs]
+    if all(refused) and refused[0]:
         who = f"No request of {who} can run. The first" if shape.alternatives else who
         raise explain(ctx, who, shape.options[0], refused[0])
 

@@ -17,8 +17,8 @@ class HoldBack(Record, kw_only=True):
     ready: str | None = None
     """A host that had room when the limits were held back."""
     lenders: list[str] = []
-    is_borrowers: bool = False
-    """So it has to be made anew once the lender has ended."""
+    lent: str | None = None
+    """Of a borrower's: the labels that its lenders held when it was made."""
     option: int | None = None
     """Which of a list of requests it is for, from 1."""
     ends: int | None = None

@@ -118,6 +118,8 @@ class CheckCaps(Record, kw_only=True):
     """refusal"""
 
     over: dict[str, Over]
+    within: Packed | None = None
+    """Its shape, if it borrows."""
 
 
 class Share(Record, kw_only=True):

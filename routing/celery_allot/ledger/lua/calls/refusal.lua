@@ -1,4 +1,4 @@
 -- Says whether submit.lua would refuse a request for being above a cap. It changes nothing.
 -- CheckCaps -> Verdict
 
-return pack({ refused = labels.refusal(args.over) })
+return pack({ refused = submissions.above_limits(args.over, args.within) })

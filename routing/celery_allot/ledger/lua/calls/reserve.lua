@@ -4,6 +4,7 @@
 if tasks.was_made(args.uid) then return pack({}) end
 
 local shape = unpack_one(args.shape)
-local refused = labels.refusal(args.over) or shape.within and reservations.refusal(shape) or reservations.open(args)
+local refused = submissions.above_limits(args.over, shape.within and args.shape)
+  or shape.within and reservations.refusal(shape) or reservations.open(args)
 scheduler.start()
 return store.commit({ refused = refused })

@@ -88,7 +88,7 @@ local function examine(line, host, is_woken)
     if lines.get(line.id) then wakes.line(line) end
     return 'moved'
   end
-  if line.hold and line.hold.is_borrowers and not plan.lenders then holds.drop(line) end
+  if line.hold and line.hold.lent and line.hold.lent ~= lending.labels(plan) then holds.drop(line) end
   local was_in, near = line.wait_set, host or workers.caller_host()
   if plan.parts[1].bundle.batch_wait and batches.parks(line) then return line.wait_set ~= was_in and 'moved' or nil end
   if plan.shape.alternatives then return alternatives.examine(line, plan, host, is_woken) end

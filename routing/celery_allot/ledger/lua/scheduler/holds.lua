@@ -10,7 +10,7 @@
 local function begin(line)
   if not line.hold then
     line.hold = { line = line.id, limits = {}, hosts = {}, since = now, moves = 0 }
-    line.hold.is_borrowers = line.shape.within and plans.of(line.shape).lenders and true
+    line.hold.lent = line.shape.within and lending.labels(plans.of(line.shape))
     store.add('holding', line.id, 1)
   end
   wakes.recall()
@@ -199,10 +199,19 @@ end
 -- For a line that fits on no host now, and holds back no limit.
 function holds.take_hosts(line, plan, near)
   if not plan.lenders then return take_hosts(line, plan, near) end
-  if next(plans.asked_of_hosts(plan)) and not search.find(plan, line.order, 'lent', near) then
-    take_hosts(line, plan, near)
+  -- A borrower keeps no host while it waits for a part of its lender's pool that it cannot hold back.
+  local function fits(mode) return search.find(plan, line.order, mode, near) end
+  local needs_hosts = next(plans.asked_of_hosts(plan))
+  local has_hosts = needs_hosts and fits('lent')
+  if needs_hosts and not has_hosts then
+    if fits('hold') then
+      take_hosts(line, plan, near)
+    elseif line.hold then
+      holds.drop(line)
+    end
   end
   lending.hold_back(line, plan, near)
+  if has_hosts and line.hold and not line.hold.lenders then holds.drop(line) end
 end
 
 -- For a line that preempts: all that the calls of its trial (victims.lua) are to get.

@@ -29,6 +29,15 @@ local function is_unchanged(hold, found, uids)
   return true
 end
 
+-- The labels that its lenders hold, as text. A hold-back is made anew when they change.
+function lending.labels(plan)
+  local held = {}
+  for _, lender in ipairs(plan.lenders or NONE) do
+    for label in pairs(lender.needs) do held[label] = true end
+  end
+  return plan.lenders and table.concat(plans.sorted(held), '\n')
+end
+
 -- For a borrower that does not fit now.
 function lending.hold_back(line, plan, near)
   local found, uids = wanted(line, plan, near)

@@ -1,18 +1,17 @@
 -- Makes the records of new calls, and files them.
 
--- What it borrows, it does not take of a cap.
-local function own_part(over, shape)
-  local own, totals = {}, plans.make(shape).totals
-  for id, entry in pairs(over) do
+-- As labels.refusal. `within` is the packed shape of a borrower, which takes none of a cap that it borrows.
+function submissions.above_limits(over, within)
+  local own, totals = {}, over and within and plans.make(unpack_one(within)).totals
+  for id, entry in pairs(over or NONE) do
     local kind, label = limits.split(id)
-    own[id] = (totals[label] or not kind.book) and entry or nil
+    own[id] = not (totals and kind.book and not totals[label]) and entry or nil
   end
-  return own
+  return labels.refusal(own)
 end
 
 function submissions.refusal(given, is_refusable)
-  local over = given.over and given.within and own_part(given.over, unpack_one(given.within)) or given.over
-  local refused = over and labels.refusal(over)
+  local refused = given.over and submissions.above_limits(given.over, given.within)
     or given.within and reservations.refusal(unpack_one(given.within))
   if refused or not is_refusable or given.after or given.continues then return refused end
   local shape = store.constant(given.shape)
