@@ -1,6 +1,7 @@
 """Sends failed calls again, as they were last sent."""
 
 import contextlib
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ from celery_allot.runtime.app import AppContext
 from celery_allot.runtime.current import HEADER
 from celery_allot.runtime.envelope import Envelope, open_envelope
 
-_STEP_SECONDS = 60
+_STEP_SECONDS, _QUIET_SECONDS = 60, 2
 
 
 class Replay:
@@ -45,7 +46,7 @@ class Replay:
         records, sent = self._records(), 0
         try:
             while some := list(islice(records, TASKS_A_CALL)):
-                with _alone(self._ctx.ledger.client):
+                with _alone(self._ctx.ledger.client, tell):
                     sent += self._send(some, tell)
         except Exception:
             tell(f"The replay has stopped after {count(sent, 'call')}. Run it again for the rest.")
@@ -88,10 +89,14 @@ class Replay:
 
 
 @contextlib.contextmanager
-def _alone(client: Client) -> Iterator[None]:
+def _alone(client: Client, tell: Tell) -> Iterator[None]:
     """Or one replay could forget the new result of a call that another has just sent."""
     key, own = client.keys("replaying"), new_uid().encode()
+    tell_at = time.monotonic() + _QUIET_SECONDS
     while client.command("SET", key, own, "NX", "GET", "EX", _STEP_SECONDS) not in (None, own):
+        if time.monotonic() > tell_at:
+            tell(f"Waiting for another replay. If it was cut short, that takes {_STEP_SECONDS} s.")
+            tell_at = math.inf
         time.sleep(0.01)
     try:
         yield
