@@ -6,6 +6,7 @@ from celery_allot.ledger.repair import audit, repair
 from celery_allot.ledger.schema.sending import Outcome
 from celery_allot.ledger.schema.tasks import Terms
 from celery_allot.ledger.transitions import SECOND
+from tests.ledger.rig import PERIOD
 
 DONE = Outcome(state="SUCCESS")
 
@@ -195,6 +196,29 @@ def test_a_call_is_not_left_to_one_whose_start_redis_has_forgotten(rig, has_ende
     (again,) = rig.running()
     succeed(rig, again)
     assert {again, *served(rig)} == {early, late}
+
+
+@pytest.mark.parametrize("saved", ["before the grant", "after it"])
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_nor_does_an_older_debounced_call_run_after_it(rig, has_ended, saved):
+    *older, last = (follow(rig, debounce=SECOND, debounce_max=9 * SECOND) for _ in range(3))
+    rig.wait(2)
+    snapshot = rig.save()
+    rig.join("a", cpu=1)
+    snapshot = rig.save() if saved == "after it" else snapshot
+    rig.settle()
+    if has_ended:
+        succeed(rig, last)
+    rig.restart(snapshot)
+    rig.wait(3)
+    if not has_ended:
+        succeed(rig, last)
+    rig.wait(PERIOD)
+
+    found = served(rig)
+
+    assert rig.started == [last] and not rig.books().tasks
+    assert has_ended or found == sorted(older)
 
 
 @pytest.mark.parametrize("key", ["parties", "party:*", "timers", "outcome:*", "the leader"])

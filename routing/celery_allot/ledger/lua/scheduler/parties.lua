@@ -118,8 +118,9 @@ function parties.purge(task)
 end
 
 -- For a task that has started, though the ledger had forgotten that. Calls may have been merged into it since.
+-- Not with `debounce`: all that follow are then older, and must not run after it.
 function parties.disband(task)
-  if task.party then parties.close(task.party, parties.DISBANDED) end
+  if task.party and not task.debounce then parties.close(task.party, parties.DISBANDED) end
   parties.leave(task)
   tasks.save(task)
 end

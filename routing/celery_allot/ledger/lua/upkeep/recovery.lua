@@ -70,6 +70,7 @@ function recovery.replay(uid, token, outcome)
     history.add(task, outcome)
     detach(task)
     if outcome == 'failure' then failures.keep(task, outcome) end
+    parties.purge(task)
     states.delete(task)
   end
 end
@@ -107,7 +108,7 @@ function recovery.restore(task, message)
     limits.tell('forget', current)
     parties.disband(current)
   end
-  task.party, task.slot, task.use, task.notice = nil, nil, nil, nil
+  task.party, task.slot, task.use, task.notice = current and current.party, nil, nil, nil
   meta.token = math.max(meta.token, task.token)
   -- Its place and its lender belong to a state that is gone. But an ordered task has had its turn, so it
   -- comes before all that the ledger knows, at a place below 0.
