@@ -118,6 +118,17 @@ def keeper(self, how="sleep", seconds=60):
             signs.write("left", self.request.id, moment=time.monotonic())
 
 
+@_task("visitor", bind=True, resources={"bench": 1})
+def visitor(self):
+    """Leaves its reservation when it is let go, and runs on."""
+    with reserve([{"lock": 1}]):
+        signs.write("reserved", self.request.id)
+        while not _is_let_go(self)():
+            time.sleep(0.05)
+    with reserve([{"lock": 1}], timeout=20):
+        pass
+
+
 @_task("ordinary", bind=True, acks_late=True)
 def ordinary(self, wait=False):
     signs.write("ordinary", self.request.id)

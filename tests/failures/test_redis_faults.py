@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from celery_allot.local import RedisServer
-from tests.failures.depot import capped, late, ordinary, uncapped
+from tests.failures.depot import capped, late, ordinary, uncapped, visitor
 from tests.failures.yard import DEFAULT_LEASE, Yard
 
 LEASE = DEFAULT_LEASE
@@ -135,6 +135,20 @@ def test_a_restart_with_persistence_loses_nothing(tmp_path):
         assert yard.finish(ending) == ["SUCCESS"]
         assert_held_back(yard, second)
         assert_ran_once_each_in_turn(yard, first, second)
+
+
+def test_a_reservation_that_a_task_leaves_during_an_outage_is_released(tmp_path):
+    with Yard(tmp_path, redis=RedisServer(persistence=True)) as yard:
+        result = visitor.apply_async(on_host="a")
+        yard.wait_until(lambda: yard.signs.of_kind("reserved", result.id))
+
+        yard.redis.kill()
+        yard.let_go(result)
+        # For longer than one call keeps trying.
+        time.sleep(3)
+        yard.redis.start()
+
+        assert yard.finish(result) == ["SUCCESS"]
 
 
 def test_a_restart_keeps_the_calls_in_the_inbox_and_the_pulls_in_the_journal(tmp_path):

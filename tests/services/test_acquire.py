@@ -10,9 +10,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import psutil
 import pytest
 
 from celery_allot import Busy, ConfigError, LeaseLost, Throttled, Unschedulable
+from celery_allot.model.errors import LedgerUnavailable
 from tests.services.saas import allot, greedy, locked
 from tests.support.gates import reasons
 
@@ -167,6 +169,23 @@ def test_one_that_waits_sits_out_an_outage_of_more_than_a_period(cluster):
             redis.execute_command("CLIENT", "PAUSE", 5000)
             redis.ping()
     assert (waiter.communicate(b"\n", timeout=30)[0], waiter.returncode) == (b"\n", 0)
+
+
+@pytest.mark.slow
+def test_one_that_got_no_reply_keeps_nothing_when_redis_grants_it_later(cluster, name):
+    llm, redis = f"llm:{name}", psutil.Process(cluster.redis.process.pid)
+    with allot.acquire({llm: 1}):
+        pass
+
+    redis.suspend()
+    try:
+        with pytest.raises(LedgerUnavailable), allot.acquire({llm: 800}):
+            pass
+    finally:
+        redis.resume()
+
+    with allot.acquire({llm: 900}, timeout=20):
+        pass
 
 
 def test_a_holder_that_redis_has_put_back_in_line_is_stopped(cluster):

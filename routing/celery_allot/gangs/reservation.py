@@ -28,7 +28,7 @@ from celery_allot.model.request import describe_needs, parse_bundle
 from celery_allot.model.wording import show
 from celery_allot.publish import header, refusals, upstream
 from celery_allot.publish.shaping import kin_of, priority_level
-from celery_allot.publish.submit import new_uid
+from celery_allot.publish.submit import new_uid, patiently
 from celery_allot.runtime import blocks, current
 from celery_allot.runtime.app import AppContext, app_context
 from celery_allot.runtime.lease import Lender
@@ -205,6 +205,9 @@ class Reservation(Lender):
             end(self.id)
 
     def _close(self, id: str) -> None:
-        # If Redis is away, it lapses by itself.
-        with contextlib.suppress(LedgerUnavailable):
+        try:
             self._ctx.ledger.unreserve(id)
+        except LedgerUnavailable:
+            # A task's would last as long as the task. Any other lapses by itself.
+            if current.running.attempt:
+                patiently(lambda: self._ctx.ledger.unreserve(id))

@@ -153,6 +153,7 @@ class Permit(Lease):
             self._ask = asking.inside(self._ask, around)
         self._holder = Holder.of(self._ctx)
         self._holder.permits[self.id] = self
+        self._lost_replies = self._ctx.ledger.client.lost_replies
         return True
 
     def _holds(self) -> Mapping[str, int]:
@@ -270,7 +271,9 @@ class Permit(Lease):
             try:
                 self._ctx.ledger.amend_permit(call)
             except AllotError:
-                self._holder.unsent += [call] * bool(outcome and self.confirmed)
+                # A request that got no reply may have been granted, or may yet be.
+                is_unanswered = self._ctx.ledger.client.lost_replies != self._lost_replies
+                self._holder.unsent += [call] * bool(outcome and (self.confirmed or is_unanswered))
 
 
 def _from_a_thread(
