@@ -12,6 +12,8 @@
 -- What makes this cheap: no host fits a line in a host wait set, unless a wake for it is pending.
 
 local LOOKAHEAD, SCAN = 32, 96
+-- So few that fit are found sooner by their sizes than among the oldest.
+local FEW = 6
 local stale = {}
 on_each_call(function() stale = next(stale) and {} or stale end)
 
@@ -142,6 +144,7 @@ function wait_sets.first_fitting(wait_set, free, cursor)
     if left >= most then return id, order, not id end
     most = left
   end
+  if least == most and small <= FEW then return oldest_of(wait_set, call('ZRANGEBYSCORE', sizes, '-inf', most)) end
   if least > 0 then return first_up_to(wait_set, least) end
 end
 
