@@ -9,7 +9,6 @@ from celery_allot.ledger.schema.runs import AddItems, ChunkStep, Fate, OpenRun, 
 from celery_allot.ledger.schema.tasks import BatchEnd, Report
 from celery_allot.ledger.transitions import SECOND
 from celery_allot.model.errors import AllotError
-from tests.ledger.rig import PERIOD
 
 
 def send_together(rig, count):
@@ -86,24 +85,6 @@ def test_a_call_that_ran_elsewhere_in_the_snapshot_stays_with_its_batch(rig):
     assert rig.running() == {uids[0]: "a"}
     end_batch(rig, *uids)
     assert not rig.books().tasks
-
-
-@pytest.mark.parametrize("has_ended", [False, True])
-def test_a_block_of_a_task_comes_back_only_if_it_is_still_open(rig, has_ended):
-    rig.join("a")
-    task = rig.send({})
-    rig.settle()
-    block = rig.reserve([{"db": 2}], owner=rig.lease(task))
-    snapshot = rig.save()
-    rig.wait(1)
-
-    rig.restart(snapshot)
-    rig.wait(2)
-    if not has_ended:
-        rig.ledger.renew(block, PERIOD)
-    rig.wait(2 * PERIOD)
-
-    assert (rig.send({"db": 1}) in rig.running()) == has_ended
 
 
 def test_a_new_chunk_does_not_take_the_place_of_one_that_still_runs(rig):

@@ -208,7 +208,7 @@ def test_nor_does_an_older_debounced_call_run_after_it(rig, has_ended, saved):
     snapshot = rig.save() if saved == "after it" else snapshot
     rig.settle()
     if has_ended:
-        succeed(rig, last)
+        succeed(rig, last), served(rig)
     rig.restart(snapshot)
     rig.wait(3)
     if not has_ended:
@@ -218,7 +218,29 @@ def test_nor_does_an_older_debounced_call_run_after_it(rig, has_ended, saved):
     found = served(rig)
 
     assert rig.started == [last] and not rig.books().tasks
-    assert has_ended or found == sorted(older)
+    assert found == sorted(older)
+
+
+@pytest.mark.parametrize("seconds", [0, 3], ids=["before the reports", "after them"])
+def test_nor_does_a_newer_one_get_its_outcome(rig, seconds):
+    debounced = {"debounce": SECOND, "debounce_max": 9 * SECOND}
+    _, last = (follow(rig, **debounced) for _ in range(2))
+    rig.wait(2)
+    rig.ledger.pause("cpu", None)
+    rig.join("a", cpu=1)
+    snapshot = rig.save()
+    rig.ledger.unpause("cpu")
+    rig.settle()
+    party = rig.holder(last).held[last].record.party
+    rig.restart(snapshot)
+    newer, _ = (follow(rig, **debounced) for _ in range(2))
+    rig.wait(seconds)
+
+    rig.ledger.share(party, DONE)
+    rig.end(last)
+    rig.wait(3)
+
+    assert newer not in served(rig)
 
 
 @pytest.mark.parametrize("key", ["parties", "party:*", "timers", "outcome:*", "the leader"])

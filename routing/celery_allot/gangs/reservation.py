@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import socket
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -28,12 +29,13 @@ from celery_allot.model.request import describe_needs, parse_bundle
 from celery_allot.model.wording import show
 from celery_allot.publish import header, refusals, upstream
 from celery_allot.publish.shaping import kin_of, priority_level
-from celery_allot.publish.submit import new_uid, patiently
+from celery_allot.publish.submit import new_uid
 from celery_allot.runtime import blocks, current
 from celery_allot.runtime.app import AppContext, app_context
 from celery_allot.runtime.lease import Lender
 
 _WHO = "The reservation"
+_RETRY_SECONDS = 0.1
 
 
 def reserve(
@@ -209,5 +211,11 @@ class Reservation(Lender):
             self._ctx.ledger.unreserve(id)
         except LedgerUnavailable:
             # A task's would last as long as the task. Any other lapses by itself.
-            if current.running.attempt:
-                patiently(lambda: self._ctx.ledger.unreserve(id))
+            if attempt := current.running.attempt:
+                threading.Thread(target=self._close_later, args=(attempt,), daemon=True).start()
+
+    def _close_later(self, attempt: current.Attempt) -> None:
+        while attempt.entry.token == attempt.lease.token:
+            time.sleep(_RETRY_SECONDS)
+            with contextlib.suppress(LedgerUnavailable):
+                return self._ctx.ledger.unreserve(self.id)

@@ -3,7 +3,7 @@
 
 local reservation = tasks.get(args.uid)
 if not reservation then return pack({ state = 'closed' }) end
-reservations.renew(reservation)
+if not reservation.owner then timers.set('reservation', args.uid, now + args.period) end
 if reservation.is_lost then return store.commit({ state = 'closed' }) end
 prepayments.begin(reservation)
 if wakes.are_pending() then scheduler.start() end

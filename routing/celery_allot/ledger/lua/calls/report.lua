@@ -26,7 +26,6 @@ elseif seen.epoch == meta.epoch and not (known and known.reporting) then
   recover()
 end
 
-local has_lost_writes = known and known.seq < args.acked
 local worker = roster.register(offer)
 worker.reporting = true
 local refused = {}
@@ -44,8 +43,6 @@ if args.tokens then
     local task = tasks.get(uid)
     if task and task.state == 'running' and task.worker == worker.id and not held[task.token] then
       states.release(task, 'unstarted')
-    elseif task and has_lost_writes then
-      reservations.doubt(task, offer.period)
     end
   end
   local state = meta.recovery

@@ -127,10 +127,15 @@ local function is_awaited(task, leader)
   return task.listens or task.party or not task.terms or task.terms.stores and task.id ~= leader.id
 end
 
+-- After a restart of Redis, a call that waits may turn out to have started.
+local function may_have_started(task)
+  return meta.recovery and task.at < (meta.doubt or 0)
+end
+
 local function give_way(task, leader)
   duplicates.unlist(task)
   if task.id == leader.id then call('HSET', prefix .. 'ids', leader.id, leader.uid) end
-  if task.debounce and not leader.party then parties.inherit(leader, task.party) end
+  if task.debounce and not (leader.party or may_have_started(task)) then parties.inherit(leader, task.party) end
   if is_awaited(task, leader) then return parties.join(task, leader) end
   if task.id ~= leader.id then history.add(task, 'merged') end
   states.delete(task)
@@ -155,8 +160,7 @@ end
 -- For a call whose id nobody has yet, and which so needs no record. Returns the id that stands for it.
 function duplicates.absorb(task)
   local rival = rival_of(task)
-  -- After a restart of Redis, the rival may turn out to have started.
-  if not rival or leads(task, rival) or meta.recovery and rival.at < (meta.doubt or 0) then return nil end
+  if not rival or leads(task, rival) or may_have_started(rival) then return nil end
   honour(rival, task, true)
   return rival.id
 end

@@ -13,7 +13,7 @@ end
 -- Renews it, and returns a PermitState. What it spends counts from when its holder learns of the grant.
 function permits.renew(permit)
   if not permit then return { state = 'closed' } end
-  reservations.renew(permit)
+  if not permit.owner then timers.set('reservation', permit.uid, now + args.period) end
   if permit.unstarted then
     permit.unstarted = nil
     tasks.save(permit)

@@ -61,17 +61,6 @@ function reservations.close(reservation, outcome, report)
   wakes.borrowers(reservation.uid)
 end
 
--- One that a task has made lasts as long as that, unless it is in doubt.
-function reservations.renew(reservation)
-  if reservation.owner then return timers.clear('reservation', reservation.uid) end
-  timers.set('reservation', reservation.uid, now + args.period)
-end
-
--- The ends of a task's blocks may be among lost writes, so each has to be renewed once.
-function reservations.doubt(task, period)
-  for uid in pairs(task.reservations or NONE) do timers.set('reservation', uid, now + period) end
-end
-
 timers.on('reservation', function(uid)
   if meta.grace and meta.grace > now then return timers.set('reservation', uid, meta.grace) end
   reservations.close(tasks.get(uid))

@@ -70,8 +70,7 @@ function recovery.replay(uid, token, outcome)
     history.add(task, outcome)
     detach(task)
     if outcome == 'failure' then failures.keep(task, outcome) end
-    parties.purge(task)
-    states.delete(task)
+    states.delete(task, outcome)
   end
 end
 
