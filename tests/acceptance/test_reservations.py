@@ -104,6 +104,11 @@ def test_a_timeout_gives_the_shortfall(cluster, gate):
     blocker.get(timeout=30)
 
 
+def test_a_call_for_another_host_is_told_that(cluster):
+    with reserve([{"cpu": 1}]), pytest.raises(Unschedulable, match="its on_host or where allows"):
+        use(1, on_host="elsewhere")
+
+
 def test_a_released_reservation_takes_no_task(cluster):
     with reserve([{"cpu": 1}]) as held:
         pass

@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 import pydantic
 from celery import Celery, Task, current_task
+from celery.exceptions import Ignore
 
 from celery_allot import Allot, Busy, Requeue, Throttled, current_lease
 from tests.support.gates import jot, jotted
@@ -297,6 +298,11 @@ def _outcomes(self, items):
         os.kill(os.getpid(), 9)
     if "raise" in whats:
         raise ConnectionError("as asked")
+    if "other arguments" in whats:
+        raise self.retry(args=[items], countdown=0)
+    if "progress" in whats:
+        self.update_state(state="PROGRESS", meta=len(items))
+        raise Ignore
     if "retry" in whats:
         raise self.retry(countdown=0, max_retries=1)
     if "throttle" in whats and not os.path.exists(f"{items[0][0]}.throttled"):
@@ -327,6 +333,22 @@ BATCHED = {
 }
 embed = BATCHED["process"]
 embed_quietly = task(_outcomes, name="embed_quietly", ignore_result=True, acks_late=True, **_BATCH)
+
+
+class Guarded(Task):
+    track_started = True
+
+    def before_start(self, task_id, args, kwargs):
+        log, what = args[0]
+        jot(f"{log}.started", what, self.request.id == task_id)
+        if what == "forbidden":
+            raise PermissionError(what)
+
+
+GUARDED = {
+    "process": task(_outcomes, name="guarded", base=Guarded, **_BATCH),
+    "async": task(_outcomes_async, name="guarded_async", base=Guarded, **_BATCH),
+}
 
 
 @task(name="spend", batch=10, batch_wait=0.3, resources=lambda x: {f"llm:{x[0]}": x[1]})

@@ -18,6 +18,7 @@ from celery_allot import Allot, ConfigError, LeaseLost, gang
 from celery_allot.publish.declared import check_tasks
 from tests.services.saas import (
     BATCHED,
+    GUARDED,
     allot,
     embed,
     embed_quietly,
@@ -27,7 +28,7 @@ from tests.services.saas import (
     split,
     total,
 )
-from tests.support.gates import jotted, reasons, values
+from tests.support.gates import jot, jotted, reasons, values
 
 CLUSTER = {"hosts": {"a": {"cpu": 2}}, "record": False, "worker_args": ["--loglevel=WARNING"]}
 EACH_WAY = pytest.mark.parametrize("task", BATCHED.values(), ids=BATCHED)
@@ -96,6 +97,35 @@ def test_so_it_does_after_self_retry_and_all_go_back_when_throttled(cluster, log
     assert outcomes(send(embed, log, "retry", "retry")) == [MaxRetriesExceededError] * 2
     assert outcomes(send(embed, log, "a", "throttle")) == ["A", "THROTTLE"]
     assert sum(map(len, jotted(log))) == 8
+
+
+def test_a_retry_cannot_give_each_call_the_arguments_of_all(cluster, log):
+    assert outcomes(send(embed, log, "a", "other arguments")) == [ConfigError] * 2
+
+
+@pytest.mark.parametrize("task", GUARDED.values(), ids=GUARDED)
+def test_before_start_runs_once_for_each_call_and_can_keep_it_from_the_body(cluster, task, log):
+    assert outcomes(send(task, log, "a", "forbidden", "b")) == ["A", PermissionError, "B"]
+    assert jotted(log) == [["a", "b"]]
+    started = jotted(log.with_name(f"{log.name}.started"))
+    assert started == [[what, "True"] for what in ("a", "forbidden", "b")]
+
+
+def test_each_call_is_tracked_as_started(cluster, log):
+    results = send(GUARDED["process"], log, "a", "hang")
+    cluster.wait_until(log.exists)
+
+    assert [each.state for each in results] == ["STARTED"] * 2
+    jot(f"{log}.open")
+    assert outcomes(results) == ["A", "HANG"]
+
+
+@pytest.mark.parametrize("task", GUARDED.values(), ids=GUARDED)
+def test_each_call_gets_the_state_that_the_body_sets(cluster, task, log):
+    results = send(task, log, "a", "progress")
+    cluster.wait_until(lambda: log.exists() and not allot.label("db").running)
+
+    assert [(each.state, each.info) for each in results] == [("PROGRESS", 2)] * 2
 
 
 def test_one_call_can_be_retried_or_cancelled_alone(cluster, log):
@@ -207,6 +237,7 @@ def test_it_runs_eagerly_and_a_direct_call_takes_a_list():
         ({"batch": 2, "resources": {"feed": 1}}, "keeps no order"),
         ({"bacth": 2}, "Did you mean 'batch'"),
         ({"batch": 0}, "batch"),
+        ({"batch": 2, "pydantic": True}, "Validate each argument"),
         ({"debounce": 0}, "above 0"),
         ({"debonce": timedelta(seconds=5)}, "Did you mean 'debounce'"),
         ({"debounce": "soon"}, "not a length of time"),

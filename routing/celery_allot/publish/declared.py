@@ -191,6 +191,11 @@ def _check(ctx: AppContext, name: str) -> Request:
             f"{name} has batch=, but its base class runs its coroutine. Take that class off: an "
             "async def needs none."
         )
+    if request.batching and upstream.has_pydantic(task):
+        raise ConfigError(
+            f"{name} has batch= and pydantic=True, which would take the whole list for one model. "
+            "Validate each argument in the body."
+        )
     if request.batching and len(parameters) != 1:
         raise ConfigError(
             f"{name} has batch=, so its one parameter gets a list of the calls' arguments. But it "

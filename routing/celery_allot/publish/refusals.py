@@ -195,6 +195,8 @@ def explain(ctx: AppContext, who: str, shape: Shape, refused: Refusal) -> AllotE
     asked += "".join(f", or {describe_needs(x.needs, sizes)}" for x in shape.alternatives)
     if len(shape.bundles) > 1:
         asked += f" ({shape.strategy})"
+    if any(each.on_host or each.where for each in shape.every_bundle):
+        asked += " on the hosts that its on_host or where allows"
     return Unschedulable(
         f"{who} asks for {asked}, which can never fit inside {lender} that it draws on: {held}. "
         "Hold more, ask for less, or send it outside with within=False."

@@ -5,7 +5,7 @@ import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence, Sized
 from concurrent.futures import CancelledError
-from typing import Any
+from typing import Any, NamedTuple
 
 from celery.exceptions import Retry, SoftTimeLimitExceeded
 
@@ -28,38 +28,67 @@ class TooSlow(BaseException):
     """Leaves Celery's tracer with nothing stored, so that the batch runs again in halves."""
 
 
+class Other(NamedTuple):
+    """A call of a batch besides its first."""
+
+    id: str
+    argument: object
+    start: Callable[[], None] | None
+    """Does what Celery's tracer does before a body, which for this call comes too late."""
+
+
 class Batch:
-    def __init__(self, others: Sequence[object]) -> None:
-        """`others` has the argument of each call but the first."""
+    def __init__(self, others: Sequence[Other]) -> None:
         self.at = 0
         """The call whose turn it is to get its outcome."""
         self.values: list[object] | None = None
         self.error: Exception | None = None
-        self.is_in_body = False
-        self._others = others
+        self.is_in_body = self.has_begun = False
+        self.others = others
+        """Once it `has_begun`: those whose arguments the body has got."""
 
     def outcome(self, task: Any, run: Callable[..., Any], argument: object) -> object:
         if self.values is None:
-            self._run(task, run, [argument, *self._others])
+            self._run(task, run, argument)
         assert self.values
         if isinstance(value := self.values[self.at], _RetryEach):
             raise value.retry()
         if isinstance(value, Exception):
-            raise value.with_traceback(self._traceback if self.error else None)
+            raise value.with_traceback(self._traceback if value is self.error else None)
         return value
 
-    def _run(self, task: Any, run: Callable[..., Any], arguments: list[object]) -> None:
-        size, self.is_in_body = len(arguments), True
+    def _run(self, task: Any, run: Callable[..., Any], argument: object) -> None:
+        self.is_in_body = True
         try:
-            self.values = _one_each(task, run(arguments), size)
+            refusals = [_refusal(each.start) for each in self.others]
+            self.others = [x for x, no in zip(self.others, refusals, strict=True) if no is None]
+            self.has_begun = True
+            values = iter(self._values(task, run, [argument, *(x.argument for x in self.others)]))
+            self.values = [next(values) if no is None else no for no in (None, *refusals)]
+        finally:
+            self.is_in_body = False
+
+    def _values(self, task: Any, run: Callable[..., Any], arguments: list[object]) -> list[object]:
+        try:
+            return _one_each(task, run(arguments), len(arguments))
         except MemoryError:
             raise
         except Exception as error:
-            if size > 1 and isinstance(error, SoftTimeLimitExceeded):
+            if self.others and isinstance(error, SoftTimeLimitExceeded):
                 raise TooSlow from None
-            self.values, self.error, self._traceback = [error] * size, error, error.__traceback__
-        finally:
-            self.is_in_body = False
+            self.error, self._traceback = error, error.__traceback__
+            return [error] * len(arguments)
+
+
+def _refusal(start: Callable[[], None] | None) -> Exception | None:
+    try:
+        if start:
+            start()
+    except SoftTimeLimitExceeded:
+        raise TooSlow from None
+    except Exception as error:
+        return error
+    return None
 
 
 def argument_of(name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
@@ -92,8 +121,11 @@ def adapt(task: Any, is_batched: bool) -> None:
         return
     _adapted.add(task)
     upstream.wrap_run(task, functools.partial(_wrap, is_batched))
-    for name in ("retry", "replace") if is_batched else ():
-        upstream.wrap_method(task, name, functools.partial(_for_each, name))
+    if is_batched:
+        upstream.wrap_method(task, "retry", _retrying_each)
+        upstream.wrap_method(task, "replace", _refusing)
+        upstream.wrap_method(task, "update_state", _updating_each)
+        upstream.wrap_method(task, "before_start", _once_each)
 
 
 def _batch_of(task: Any) -> Batch | None:
@@ -120,16 +152,53 @@ def _wrap(is_batched: bool, task: Any, run: Callable[..., Any]) -> Callable[...,
     return body
 
 
-def _for_each(name: str, task: Any, method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
+def _in_body(task: Any) -> Batch | None:
+    return batch if (batch := _batch_of(task)) and batch.is_in_body else None
+
+
+def _retrying_each(task: Any, retry: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(retry)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not ((batch := _batch_of(task)) and batch.is_in_body):
-            return method(*args, **kwargs)
-        if name == "replace":
-            raise ConfigError(f"{task.name} has batch=, so it cannot be replaced. Use a chain.")
-        retry = _RetryEach(functools.partial(method, *args, **kwargs))
+        if not _in_body(task):
+            return retry(*args, **kwargs)
+        if any(x is not None for x in (*args[:2], kwargs.get("args"), kwargs.get("kwargs"))):
+            raise ConfigError(
+                f"{task.name} has batch=, so each call is retried with its own argument. Give "
+                "retry() no args or kwargs."
+            )
+        each = _RetryEach(functools.partial(retry, *args, **kwargs))
         if kwargs.get("throw", True):
-            raise retry
-        return retry
+            raise each
+        return each
+
+    return call
+
+
+def _refusing(task: Any, replace: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(replace)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if _in_body(task):
+            raise ConfigError(f"{task.name} has batch=, so it cannot be replaced. Use a chain.")
+        return replace(*args, **kwargs)
+
+    return call
+
+
+def _updating_each(task: Any, update: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(update)
+    def call(task_id: str | None = None, *args: Any, **kwargs: Any) -> None:
+        update(task_id, *args, **kwargs)
+        if task_id in (None, task.request.id) and (batch := _in_body(task)) and batch.has_begun:
+            for other in batch.others:
+                update(other.id, *args, **kwargs)
+
+    return call
+
+
+def _once_each(task: Any, before_start: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(before_start)
+    def call(*args: Any, **kwargs: Any) -> None:
+        if not ((batch := _batch_of(task)) and batch.values):
+            before_start(*args, **kwargs)
 
     return call

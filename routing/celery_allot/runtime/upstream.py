@@ -34,6 +34,10 @@ def _under_pydantic(run: Function) -> CellType | None:
     return cell
 
 
+def has_pydantic(task: Any) -> bool:
+    return _under_pydantic(getattr(task, _run_name(task))) is not None
+
+
 def _names(function: Function) -> str:
     code = getattr(function, "__code__", None)
     return " ".join(code.co_names + code.co_freevars) if code else ""

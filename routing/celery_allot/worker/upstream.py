@@ -17,7 +17,8 @@ from typing import Any
 import billiard.common
 import billiard.einfo
 import billiard.process
-from celery import VERSION, Task, platforms, signals
+from celery import VERSION, Task, platforms, signals, states
+from celery.app.task import Context
 from celery.app.trace import task_has_custom
 from celery.backends.redis import RedisBackend
 from celery.concurrency import prefork, thread
@@ -159,6 +160,24 @@ def has_no_listener(task: Any) -> bool:
         or not inspect.unwrap(type(task).__call__).__module__.startswith("celery.")
         or logging.getLogger("celery.app.trace").isEnabledFor(logging.INFO)
     )
+
+
+def has_a_start(task: Any) -> bool:
+    return bool(task.track_started or task_has_custom(task, "before_start"))
+
+
+def start_early(request: Any, tracks: bool) -> None:
+    """What the tracer does for the task itself before a body, while that of another call runs."""
+    task = request.task
+    # `push_request` would lay the running call's fields over these.
+    task.request_stack.push(Context(request.request_dict, called_directly=False, is_eager=False))
+    try:
+        if tracks:
+            where = {"pid": os.getpid(), "hostname": request.hostname}
+            task.backend.store_result(request.id, where, states.STARTED, request=task.request)
+        task.before_start(request.id, request.args, request.kwargs)
+    finally:
+        task.pop_request()
 
 
 def set_time_limits(task: Any, hard: float | None, soft: float | None) -> None:

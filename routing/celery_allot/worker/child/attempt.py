@@ -13,7 +13,6 @@ from billiard.einfo import ExceptionInfo
 from celery import signals, states
 from celery.app.trace import LOG_RECEIVED
 from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded
-from msgspec.structs import replace
 
 from celery_allot.ledger.schema.tasks import Phase, Report, Task
 from celery_allot.ledger.schema.working import Amendment, Described, Redefined
@@ -271,7 +270,7 @@ class Runner:
         others, task = Companions(self._ctx, self._requests, job, record), request.task
         if record.batch:
             others.gather(request, attempt.header)
-        batch = attempt.batch = Batch([call.argument for call in others.calls])
+        batch = attempt.batch = Batch([others.as_other(task, attempt, x) for x in others.calls])
         outcome, report.calls = self._trace(request, report), 1 + len(others.calls)
         is_unheard = others.is_unheard(task)
         has_outcomes = batch.values and not isinstance(batch.error, Requeue | Throttled)
@@ -280,8 +279,7 @@ class Runner:
             if is_unheard and not others.needs_tracing(task, call, batch.values[batch.at]):
                 others.note(call.record, "success")
                 continue
-            own = replace(attempt, uid=call.record.uid, task_id=call.record.id, header=call.own)
-            current.running.begin(own)
+            current.running.begin(call.within(attempt))
             self._receive(other := self._requests.build(call.envelope, call.record))
             others.note(call.record, self._trace(other, its := Report(), is_first=False), its)
         report.companions = others.end

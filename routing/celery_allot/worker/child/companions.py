@@ -3,6 +3,8 @@
 from collections import Counter
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from celery_allot.ledger.client import Command
 from celery_allot.ledger.reader import intact
 from celery_allot.ledger.schema.base import raw
@@ -12,8 +14,10 @@ from celery_allot.model.request import Request
 from celery_allot.publish import header
 from celery_allot.publish.failure import unpack
 from celery_allot.publish.submit import patiently
+from celery_allot.runtime import current
 from celery_allot.runtime.app import AppContext
-from celery_allot.runtime.batch import argument_of
+from celery_allot.runtime.batch import Other, argument_of
+from celery_allot.runtime.current import Attempt
 from celery_allot.runtime.envelope import Envelope, open_envelope
 from celery_allot.worker import upstream
 from celery_allot.worker.child import redefinition, storing
@@ -27,6 +31,15 @@ class Call(NamedTuple):
     own: header.Header
     argument: object
     has_steps: bool
+
+    def within(self, attempt: Attempt) -> Attempt:
+        """Its own attempt, under the lease of its batch's."""
+        return replace(attempt, uid=self.record.uid, task_id=self.record.id, header=self.own)
+
+
+def _stores(task: Any, call: Call) -> bool:
+    ignored = call.envelope.headers.get("ignore_result")
+    return not (task.ignore_result if ignored is None else ignored)
 
 
 class Companions:
@@ -54,14 +67,24 @@ class Companions:
             if record and record.leader == self._leader.uid:
                 self._consider(record, message or b"", request.type)
 
+    def as_other(self, task: Any, attempt: Attempt, call: Call) -> Other:
+        def start() -> None:
+            request = self._requests.build(call.envelope, call.record)
+            current.running.begin(call.within(attempt))
+            try:
+                upstream.start_early(request, tracks=task.track_started and _stores(task, call))
+            finally:
+                current.running.begin(attempt)
+
+        return Other(call.record.id, call.argument, start if upstream.has_a_start(task) else None)
+
     def is_unheard(self, task: Any) -> bool:
         """Whether nothing but a result or a canvas could tell that Celery's tracer did not run."""
         return not self._requests.events.enabled and upstream.has_no_listener(task)
 
     def needs_tracing(self, task: Any, call: Call, value: object) -> bool:
-        ignored = call.envelope.headers.get("ignore_result")
-        stores = not (task.ignore_result if ignored is None else ignored)
-        return stores or call.has_steps or bool(call.record.unique) or isinstance(value, Exception)
+        is_awaited = _stores(task, call) or call.has_steps or bool(call.record.unique)
+        return is_awaited or isinstance(value, Exception)
 
     def note(self, record: Task, outcome: str, report: Report | None = None) -> None:
         is_plain = not (record.unique or record.party or record.expires or record.handover)

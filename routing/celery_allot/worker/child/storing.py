@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from celery import states
 from celery.exceptions import BackendGetMetaError, BackendStoreError, OperationalError
 from redis import exceptions
 
@@ -57,6 +58,9 @@ def _patiently(
 ) -> Any:
     if (attempt := current.running.attempt) is None:
         return store(*args, **kwargs)
+    if attempt.batch and attempt.batch.values and args[2:3] == (states.STARTED,):
+        # That was stored before the batch's body, which may have stored a later state.
+        return args[1]
     is_own = attempt.in_body and len(args) > 2 and args[0] in (attempt.task_id, None)
     if is_own and isinstance(args[2], str):
         attempt.lease._note_state(args[2], args[1])
