@@ -2,8 +2,9 @@
 
 import pytest
 
-from celery_allot.ledger.schema.requests import Within
-from celery_allot.ledger.schema.sending import Over
+from celery_allot.ledger.schema.permits import Acquire
+from celery_allot.ledger.schema.requests import NOWHERE, Shape, Within
+from celery_allot.ledger.schema.sending import Over, Reserve
 from celery_allot.model.amounts import UNIT
 from tests.ledger.test_preemption import SPARE, noticed, why
 from tests.ledger.test_starvation import rounds_until, stream
@@ -139,6 +140,26 @@ def test_and_gives_way(rig):
     rig.end(parent)
 
     assert noticed(rig) == {child}
+
+
+@pytest.mark.parametrize("is_left", [False, True])
+@pytest.mark.parametrize("host", [None, NOWHERE], ids=["reserve", "acquire"])
+def test_only_an_open_reservation_keeps_a_task_from_giving_way(rig, host, is_left):
+    rig.join("a", cpu=1)
+    task = rig.send({"cpu": 1}, **SPARE)
+    rig.settle()
+    shape = Shape(kind="reservation", bundles=[rig.bundle({"db": 1}, name=None, on_host=host)])
+    block = {"uid": "block", "shape": shape.packed(), "name": "it", "period": 10**7}
+    if host:
+        rig.ledger.acquire(Acquire(**block, owner=rig.lease(task), holder_id="process"))
+    else:
+        rig.ledger.reserve(Reserve(**block, owner=rig.lease(task)))
+    if is_left:
+        rig.ledger.unreserve("block")
+
+    rig.send({"cpu": 1})
+
+    assert noticed(rig) == ({task} if host or is_left else set())
 
 
 @pytest.mark.parametrize("drained", "ab")

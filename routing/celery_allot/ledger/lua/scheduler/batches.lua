@@ -161,7 +161,7 @@ function batches.finish(leader, outcome, report)
   end
   local is_halved = CRASHES[outcome] and others[1] and not leader.stop
   if (leader.stop or NONE).why == 'moved' then
-    leader.stop, outcome = nil, outcome == 'stopped' and 'moved' or outcome
+    leader.stop, outcome = nil, (outcome == 'stopped' or CRASHES[outcome]) and 'moved' or outcome
   end
   leader.batch_most = is_halved and math.ceil((#others + 1) / 2) or leader.batch_most
   for _, task in ipairs(others) do

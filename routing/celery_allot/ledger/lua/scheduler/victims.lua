@@ -21,6 +21,14 @@ local function set_stopped(trial, unit, is_stopped)
   end
 end
 
+-- A block of `acquire` lends nothing, and ends with its task.
+local function lends(lease)
+  for uid in pairs(lease.reservations or NONE) do
+    if not (tasks.get(uid) or NONE).holder_id then return true end
+  end
+  return next(lease.children or NONE)
+end
+
 local function unit_of(trial, lease)
   local id = lease.gang or lease.uid
   if trial.units[id] then return trial.units[id] end
@@ -29,8 +37,7 @@ local function unit_of(trial, lease)
   unit.is_free = not (lease.gang and (not gang or gang.cause or gang.regrouping or gang.finished))
   for _, each in ipairs(unit) do
     -- What it has lent would stay, and a request's own sender would only send it again.
-    if not each.is_preemptible or each.stop or each.notice or next(each.children or NONE) or each.reservations
-      or each.uid == trial.line.shape.parent then
+    if not each.is_preemptible or each.stop or each.notice or lends(each) or each.uid == trial.line.shape.parent then
       unit.is_free = false
     end
   end
