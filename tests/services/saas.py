@@ -219,6 +219,20 @@ async def leave_work(log, how):
     await asyncio.gather(left, asyncio.wait_for(asyncio.sleep(600), 0.05))
 
 
+@task(name="leave_a_block")
+async def leave_a_block(log):
+    def in_a_thread():
+        time.sleep(0.5)
+        jot(log, "left")
+
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(None) as timeout, allot.acquire({"lock": 1}):
+            timeout.reschedule(asyncio.get_running_loop().time() + 0.1)
+            await asyncio.to_thread(in_a_thread)
+    async with allot.acquire({"lock": 1}):
+        jot(log, "next")
+
+
 @task(name="meet")
 async def meet(log, count):
     def wait():
@@ -308,8 +322,12 @@ def _outcomes(self, items):
     if "throttle" in whats and not os.path.exists(f"{items[0][0]}.throttled"):
         jot(f"{items[0][0]}.throttled")
         raise Throttled("db", 0.2)
-    while "hang" in whats and not os.path.exists(f"{items[0][0]}.open"):
-        time.sleep(0.01)
+    try:
+        while "hang" in whats and not os.path.exists(f"{items[0][0]}.open"):
+            time.sleep(0.01)
+    finally:
+        if "untidy" in whats and "hang" in whats:
+            raise OSError("as asked")
     again = "later" in whats and len(items) > 1
     odd = {"bad": ValueError("as asked"), "later": Requeue() if again else "LATER"}
     odd["cancelled"] = asyncio.CancelledError()
@@ -343,6 +361,10 @@ class Guarded(Task):
         jot(f"{log}.started", what, self.request.id == task_id)
         if what == "forbidden":
             raise PermissionError(what)
+        if what in ("not yet", "refused") and len(jotted(Path(f"{log}.started"))) == 1:
+            raise Requeue() if what == "not yet" else Throttled("db", 0.1)
+        while what == "slow start":
+            time.sleep(0.01)
 
 
 GUARDED = {

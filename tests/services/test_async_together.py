@@ -4,7 +4,16 @@ import pytest
 
 from celery_allot.local import LocalCluster, RedisServer
 from tests.services.conftest import APP
-from tests.services.saas import acquire_later, allot, decorated, fan_out, leave_work, meet, sip
+from tests.services.saas import (
+    acquire_later,
+    allot,
+    decorated,
+    fan_out,
+    leave_a_block,
+    leave_work,
+    meet,
+    sip,
+)
 from tests.support.gates import jotted, values
 
 
@@ -29,6 +38,12 @@ def test_one_that_fails_ends_only_once_its_own_work_has(cluster, log, how):
         leave_work.delay(str(log), how).get(timeout=30)
 
     assert jotted(log) == [["left"]]
+
+
+def test_a_block_that_is_cancelled_keeps_its_cap_until_its_thread_has_ended(cluster, log):
+    leave_a_block.delay(str(log)).get(timeout=30)
+
+    assert jotted(log) == [["left"], ["next"]]
 
 
 def test_calls_in_threads_do_not_wait_for_those_of_other_tasks(cluster, log):

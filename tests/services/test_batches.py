@@ -111,6 +111,27 @@ def test_before_start_runs_once_for_each_call_and_can_keep_it_from_the_body(clus
     assert started == [[what, "True"] for what in ("a", "forbidden", "b")]
 
 
+@pytest.mark.parametrize("what", ["not yet", "refused"])
+def test_before_start_can_send_a_call_back_in_line(cluster, log, what):
+    assert outcomes(send(GUARDED["process"], log, what)) == [what.upper()]
+
+
+def test_a_soft_limit_interrupts_before_start_in_a_thread(cluster, log):
+    results = send(GUARDED["async"], log, "a", "slow start", soft_time_limit=0.5)
+
+    assert outcomes(results) == ["A", SoftTimeLimitExceeded]
+
+
+@pytest.mark.parametrize(("first", "signal"), [("a", "SIGUSR1"), ("untidy", "SIGTERM")])
+def test_no_error_that_a_terminate_causes_fails_the_other_calls(cluster, log, first, signal):
+    results = send(embed, log, first, "hang")
+    cluster.wait_until(log.exists)
+
+    results[1].revoke(terminate=True, signal=signal)
+
+    assert outcomes(results) == [first.upper(), TaskRevokedError]
+
+
 def test_each_call_is_tracked_as_started(cluster, log):
     results = send(GUARDED["process"], log, "a", "hang")
     cluster.wait_until(log.exists)

@@ -1,6 +1,7 @@
 """What `allot.acquire` returns."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import math
 import os
@@ -22,7 +23,7 @@ from celery_allot.permits import asking
 from celery_allot.permits.holder import Holder
 from celery_allot.publish import refusals
 from celery_allot.publish.submit import new_uid
-from celery_allot.runtime import blocks, current
+from celery_allot.runtime import blocks, coroutines, current
 from celery_allot.runtime.app import AppContext
 from celery_allot.runtime.interrupting import Block
 from celery_allot.runtime.lease import Lease
@@ -49,6 +50,7 @@ class Permit(Lease):
         self._holder: Holder | None = None
         self._loss: str | None = None
         self._is_entered = self._is_ended = self._is_async = self._is_cancelled = False
+        self._is_left = False
         self._wake: Callable[[], object] = int
         self._interrupt: Callable[[], object] = int
         self._amendments: dict[tuple[str, bool], Amendment] = {}
@@ -110,7 +112,8 @@ class Permit(Lease):
             self._in_a_thread(self._end, "unstarted")
             raise
         blocks.enter(self.id, self._holds, self._ask.has_cap)
-        self._task = asyncio.current_task()
+        self._task, self._in_threads = asyncio.current_task(), coroutines.InThreads()
+        coroutines.note_threads(self._in_threads, is_open=True)
         self._interrupt = _from_a_thread(loop, self._cancel)
         return self
 
@@ -119,7 +122,12 @@ class Permit(Lease):
             return
         task, self._task, error = self._task, None, self._error()
         is_ours = self._is_cancelled and task and not task.uncancel()
-        await asyncio.shield(self._in_a_thread(self._end, *self._outcome(raised)))
+        coroutines.note_threads(self._in_threads, is_open=False)
+        ending, self._is_left = self._outcome(raised), True
+        if raised and self._in_threads:
+            threading.Thread(target=self._end_after_threads, args=ending, daemon=True).start()
+        else:
+            await asyncio.shield(self._in_a_thread(self._end, *ending))
         if error and (not raised or (is_ours and isinstance(raised, asyncio.CancelledError))):
             raise error
 
@@ -157,7 +165,7 @@ class Permit(Lease):
         return True
 
     def _holds(self) -> Mapping[str, int]:
-        return {} if self._is_ended else self._needs
+        return {} if self._is_ended or self._is_left else self._needs
 
     def _send(self) -> None:
         """A task sits out an outage of Redis, as it does for a call that it sends."""
@@ -253,6 +261,11 @@ class Permit(Lease):
         assert self._holder
         made = self._holder.executor.submit(action, *args)
         return asyncio.wrap_future(made) if action != self._tell else None
+
+    def _end_after_threads(self, outcome: str, report: Report | None) -> None:
+        """A cancel does not stop what the block has passed to `asyncio.to_thread`."""
+        concurrent.futures.wait(self._in_threads.copy())
+        self._end(outcome, report)
 
     def _end(self, outcome: str, report: Report | None = None) -> None:
         if self._holder:

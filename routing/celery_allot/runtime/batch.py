@@ -159,9 +159,10 @@ def _in_body(task: Any) -> Batch | None:
 def _retrying_each(task: Any, retry: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(retry)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not _in_body(task):
+        if not (batch := _in_body(task)):
             return retry(*args, **kwargs)
-        if any(x is not None for x in (*args[:2], kwargs.get("args"), kwargs.get("kwargs"))):
+        given = *args[:2], kwargs.get("args"), kwargs.get("kwargs")
+        if batch.has_begun and any(each is not None for each in given):
             raise ConfigError(
                 f"{task.name} has batch=, so each call is retried with its own argument. Give "
                 "retry() no args or kwargs."

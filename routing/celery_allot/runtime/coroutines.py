@@ -33,7 +33,9 @@ _Outcome = tuple[Any, BaseException | None]
 _title: contextvars.ContextVar[str] = contextvars.ContextVar("allot_title")
 _makers = contextvars.ContextVar[dict[asyncio.Task[Any], Any]]("allot_makers")
 """The asyncio tasks of a body that have not ended, and which task made each."""
-_in_threads = contextvars.ContextVar[set[concurrent.futures.Future[Any]]]("allot_in_threads")
+InThreads = set[concurrent.futures.Future[Any]]
+_in_threads = contextvars.ContextVar[tuple[InThreads, ...]]("allot_in_threads", default=())
+"""What runs in threads for a body, and for each block in it that is open."""
 
 
 def adapt(task: Any) -> None:
@@ -64,10 +66,16 @@ class _Threads(concurrent.futures.ThreadPoolExecutor):
 
     def submit(self, /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[Any]:
         future = super().submit(*args, **kwargs)
-        if (own := _in_threads.get(None)) is not None:
+        for own in _in_threads.get():
             own.add(future)
             future.add_done_callback(own.discard)
         return future
+
+
+def note_threads(own: InThreads, is_open: bool) -> None:
+    """While a block in a task's body is open, `own` lists what it has running in threads."""
+    others = tuple(each for each in _in_threads.get() if each is not own)
+    _in_threads.set((*others, own) if is_open else others)
 
 
 class _Loop:
@@ -149,7 +157,7 @@ class _Body:
         self._task, self._request, self._coroutine = task, task.request, coroutine
         self._attempt = None if current.eager.get() else current.running.attempt
         self._inbox = queue.SimpleQueue[_Outcome | BaseException]()
-        self._in_threads = set[concurrent.futures.Future[Any]]()
+        self._in_threads = InThreads()
 
     def run(self) -> Any:
         shared, interruption = _loop(), None
@@ -183,7 +191,7 @@ class _Body:
 
     def _begin(self) -> None:
         _title.set(f"{self._task.name}[{self._request.id}]")
-        _in_threads.set(self._in_threads)
+        _in_threads.set((self._in_threads,))
         self._running = asyncio.create_task(self._await())
         self._running.add_done_callback(self._end)
 

@@ -12,7 +12,7 @@ from typing import Any
 from billiard.einfo import ExceptionInfo
 from celery import signals, states
 from celery.app.trace import LOG_RECEIVED
-from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded
+from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded, TaskPredicate
 
 from celery_allot.ledger.schema.tasks import Phase, Report, Task
 from celery_allot.ledger.schema.working import Amendment, Described, Redefined
@@ -29,7 +29,7 @@ from celery_allot.runtime.current import HEADER, Attempt
 from celery_allot.runtime.envelope import open_envelope
 from celery_allot.runtime.lease import Lease
 from celery_allot.runtime.requeue import Requeue, Throttled
-from celery_allot.runtime.upstream import is_adapted
+from celery_allot.runtime.upstream import is_adapted, wrap_method
 from celery_allot.worker import failures, upstream
 from celery_allot.worker.child import member, redefinition, storing, telemetry
 from celery_allot.worker.child.chunks import Chunk, adapt_to_items
@@ -70,6 +70,26 @@ def wrap_tasks(ctx: AppContext) -> None:
         eager.adapt(ctx, task)
         adapt_to_items(task)
         upstream.wrap_body(task, _wrap)
+        wrap_method(task, "before_start", functools.partial(_wrap_start, ctx))
+
+
+def _wrap_start(ctx: AppContext, task: Any, hook: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(hook)
+    def start(*args: Any, **kwargs: Any) -> None:
+        try:
+            hook(*args, **kwargs)
+        except (Requeue, Throttled) as error:
+            attempt = current.running.attempt
+            if not attempt or attempt.in_body or task.request.id != attempt.task_id:
+                raise
+            told = error.as_requeue(attempt.lease) if isinstance(error, Throttled) else error
+            if not isinstance(told, Requeue):
+                raise told from error
+            if attempt.lease.size:
+                member.move(ctx.ledger, attempt)
+            raise _Moved(told) from None
+
+    return start
 
 
 def _wrap(task: Any, run: Callable[..., Any]) -> Callable[..., Any]:
@@ -365,6 +385,12 @@ class Runner:
             self._end_interrupts()
             raise _OutOfMemory from None
         except Exception as error:
+            if (attempt.batch or self._entry.moves_at) and (stop := _stop_behind(error)):
+                logger.exception(
+                    "allot: %s[%s] raised as it was stopped", task.name, attempt.task_id
+                )
+                self._end_interrupts()
+                raise stop from None
             self._leave_body(attempt)
             told = error.as_requeue(attempt.lease) if isinstance(error, Throttled) else error
             told = self._as_member(attempt, task, told) if attempt.lease.size else told
@@ -400,6 +426,14 @@ class Runner:
         # In a child that the task has forked, their lock may be held for good.
         if self._interrupts and os.getpid() == self._pid:
             self._interrupts.close()
+
+
+def _stop_behind(error: BaseException) -> BaseException | None:
+    """If it is only the clean-up that has failed, in a task that is to run again."""
+    found = None if isinstance(error, TaskPredicate) else error.__context__
+    while found and not isinstance(found, SystemExit):
+        found = found.__context__
+    return found
 
 
 def _note_throttle(error: Throttled | None, report: Report) -> None:
