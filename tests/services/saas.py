@@ -220,17 +220,19 @@ async def leave_work(log, how):
 
 
 @task(name="leave_a_block")
-async def leave_a_block(log):
+async def leave_a_block(log, then):
     def in_a_thread():
         time.sleep(0.5)
-        jot(log, "left")
+        with allot.acquire({"lock": 1}) if then == "its thread asks" else contextlib.nullcontext():
+            jot(log, "left")
 
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(None) as timeout, allot.acquire({"lock": 1}):
             timeout.reschedule(asyncio.get_running_loop().time() + 0.1)
             await asyncio.to_thread(in_a_thread)
-    async with allot.acquire({"lock": 1}):
-        jot(log, "next")
+    if then == "it asks":
+        async with allot.acquire({"lock": 1}):
+            return jotted(Path(log))
 
 
 @task(name="meet")
@@ -363,8 +365,18 @@ class Guarded(Task):
             raise PermissionError(what)
         if what in ("not yet", "refused") and len(jotted(Path(f"{log}.started"))) == 1:
             raise Requeue() if what == "not yet" else Throttled("db", 0.1)
+        if what == "never":
+            raise Requeue(0.2)
+        if what == "block":
+            with allot.acquire({"lock": 1}, timeout=20):
+                pass
         while what == "slow start":
             time.sleep(0.01)
+
+    def on_success(self, value, task_id, args, kwargs):
+        if value == "SLOW END":
+            jot(f"{args[0][0]}.ending")
+            time.sleep(600)
 
 
 GUARDED = {

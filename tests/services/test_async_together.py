@@ -40,10 +40,11 @@ def test_one_that_fails_ends_only_once_its_own_work_has(cluster, log, how):
     assert jotted(log) == [["left"]]
 
 
-def test_a_block_that_is_cancelled_keeps_its_cap_until_its_thread_has_ended(cluster, log):
-    leave_a_block.delay(str(log)).get(timeout=30)
+@pytest.mark.parametrize("then", ["it asks", "it returns", "its thread asks"])
+def test_a_block_that_is_cancelled_keeps_its_cap_until_its_thread_has_ended(cluster, log, then):
+    seen = leave_a_block.delay(str(log), then).get(timeout=30)
 
-    assert jotted(log) == [["left"], ["next"]]
+    assert (seen if then == "it asks" else jotted(log)) == [["left"]]
 
 
 def test_calls_in_threads_do_not_wait_for_those_of_other_tasks(cluster, log):

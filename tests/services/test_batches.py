@@ -116,6 +116,28 @@ def test_before_start_can_send_a_call_back_in_line(cluster, log, what):
     assert outcomes(send(GUARDED["process"], log, what)) == [what.upper()]
 
 
+def test_and_the_others_then_go_on_without_it(cluster, log):
+    first, *others = send(GUARDED["process"], log, "never", "a", "b")
+
+    assert outcomes(others) == ["A", "B"]
+    first.revoke()
+    assert outcomes([first]) == [TaskRevokedError]
+
+
+def test_before_start_can_acquire_for_each_call(cluster, log):
+    assert outcomes(send(GUARDED["process"], log, "block", "block")) == ["BLOCK"] * 2
+
+
+def test_a_terminate_repeats_no_call_that_has_its_result(cluster, log):
+    results = send(GUARDED["process"], log, "a", "slow end", "b", "c")
+    cluster.wait_until(log.with_name(f"{log.name}.ending").exists)
+
+    results[3].revoke(terminate=True)
+
+    assert outcomes(results) == ["A", "SLOW END", "B", TaskRevokedError]
+    assert jotted(log)[1:] == [["b"]]
+
+
 def test_a_soft_limit_interrupts_before_start_in_a_thread(cluster, log):
     results = send(GUARDED["async"], log, "a", "slow start", soft_time_limit=0.5)
 

@@ -16,7 +16,7 @@ from celery_allot.gangs.keeper import keeper_of
 from celery_allot.gangs.watch import Watch
 from celery_allot.ledger import shapes
 from celery_allot.ledger.schema.requests import Bundle, Shape, Strategy
-from celery_allot.ledger.schema.sending import LeaseId, Reserve
+from celery_allot.ledger.schema.sending import Reserve
 from celery_allot.ledger.transitions import SECOND
 from celery_allot.model.errors import (
     ConfigError,
@@ -164,7 +164,7 @@ class Reservation(Lender):
             uid=self.id,
             shape=shape.packed(),
             name=asker or f"process {os.getpid()} on {socket.gethostname()}",
-            owner=LeaseId(uid=attempt.uid, token=attempt.lease.token) if attempt else None,
+            owner=attempt.lease._id if attempt else None,
             period=int(ctx.settings.lease_seconds * SECOND),
             over=refusals.over_caps(ctx, shape),
         )

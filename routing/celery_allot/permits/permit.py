@@ -12,7 +12,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from celery_allot.ledger.schema.permits import Acquire, AmendPermit, PermitState
-from celery_allot.ledger.schema.sending import LeaseId
 from celery_allot.ledger.schema.tasks import Report
 from celery_allot.ledger.schema.working import Amendment
 from celery_allot.ledger.transitions import SECOND
@@ -50,7 +49,7 @@ class Permit(Lease):
         self._holder: Holder | None = None
         self._loss: str | None = None
         self._is_entered = self._is_ended = self._is_async = self._is_cancelled = False
-        self._is_left = False
+        self._is_left, self._threads_around = False, coroutines.blocks_threads()
         self._wake: Callable[[], object] = int
         self._interrupt: Callable[[], object] = int
         self._amendments: dict[tuple[str, bool], Amendment] = {}
@@ -124,7 +123,8 @@ class Permit(Lease):
         is_ours = self._is_cancelled and task and not task.uncancel()
         coroutines.note_threads(self._in_threads, is_open=False)
         ending, self._is_left = self._outcome(raised), True
-        if raised and self._in_threads:
+        if ending[0] == "failure" and self._in_threads:
+            coroutines.outlast(self._in_threads)
             threading.Thread(target=self._end_after_threads, args=ending, daemon=True).start()
         else:
             await asyncio.shield(self._in_a_thread(self._end, *ending))
@@ -189,7 +189,7 @@ class Permit(Lease):
             over=ask.over,
             name=f"task {attempt.task_id}" if attempt else holder.name,
             holder_id=holder.id,
-            owner=LeaseId(uid=attempt.uid, token=attempt.lease.token) if attempt else None,
+            owner=attempt.lease._id if attempt else None,
             period=int(ctx.settings.lease_seconds * SECOND),
         )
         families, sent = set(map(family, self._needs)), time.monotonic()
@@ -264,8 +264,19 @@ class Permit(Lease):
 
     def _end_after_threads(self, outcome: str, report: Report | None) -> None:
         """A cancel does not stop what the block has passed to `asyncio.to_thread`."""
-        concurrent.futures.wait(self._in_threads.copy())
+        assert self._holder
+        while concurrent.futures.wait(self._in_threads.copy(), _STEP_SECONDS).not_done:
+            if any(map(self._holds_up, self._holder.waiting.copy().values())):
+                break
         self._end(outcome, report)
+
+    def _holds_up(self, other: object) -> bool:
+        """Whether one of its threads waits there for what it holds."""
+        return (
+            isinstance(other, Permit)
+            and not (other._is_async or self._needs.keys().isdisjoint(other._needs))
+            and any(each is self._in_threads for each in other._threads_around)
+        )
 
     def _end(self, outcome: str, report: Report | None = None) -> None:
         if self._holder:

@@ -84,6 +84,8 @@ def _refusal(start: Callable[[], None] | None) -> Exception | None:
     try:
         if start:
             start()
+    except MemoryError:
+        raise
     except SoftTimeLimitExceeded:
         raise TooSlow from None
     except Exception as error:

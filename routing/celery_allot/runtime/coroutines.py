@@ -36,6 +36,7 @@ _makers = contextvars.ContextVar[dict[asyncio.Task[Any], Any]]("allot_makers")
 InThreads = set[concurrent.futures.Future[Any]]
 _in_threads = contextvars.ContextVar[tuple[InThreads, ...]]("allot_in_threads", default=())
 """What runs in threads for a body, and for each block in it that is open."""
+_outlasting = contextvars.ContextVar[InThreads]("allot_outlasting")
 
 
 def adapt(task: Any) -> None:
@@ -76,6 +77,15 @@ def note_threads(own: InThreads, is_open: bool) -> None:
     """While a block in a task's body is open, `own` lists what it has running in threads."""
     others = tuple(each for each in _in_threads.get() if each is not own)
     _in_threads.set((*others, own) if is_open else others)
+
+
+def blocks_threads() -> tuple[InThreads, ...]:
+    return _in_threads.get()
+
+
+def outlast(own: InThreads) -> None:
+    """The body does not end before these have, even if it succeeds."""
+    _outlasting.get(InThreads()).update(own.copy())
 
 
 class _Loop:
@@ -157,7 +167,7 @@ class _Body:
         self._task, self._request, self._coroutine = task, task.request, coroutine
         self._attempt = None if current.eager.get() else current.running.attempt
         self._inbox = queue.SimpleQueue[_Outcome | BaseException]()
-        self._in_threads = InThreads()
+        self._in_threads, self._outlasting = InThreads(), InThreads()
 
     def run(self) -> Any:
         shared, interruption = _loop(), None
@@ -169,8 +179,8 @@ class _Body:
             interruption = found
             shared.loop.call_soon_threadsafe(self._cancel)
         value, error = found
-        if interruption or error:
-            concurrent.futures.wait(self._in_threads.copy())
+        if awaited := (self._in_threads if interruption or error else self._outlasting).copy():
+            concurrent.futures.wait(awaited)
         if self._attempt:
             self._attempt.cancel = None
         is_cancelled = isinstance(error, asyncio.CancelledError)
@@ -192,6 +202,7 @@ class _Body:
     def _begin(self) -> None:
         _title.set(f"{self._task.name}[{self._request.id}]")
         _in_threads.set((self._in_threads,))
+        _outlasting.set(self._outlasting)
         self._running = asyncio.create_task(self._await())
         self._running.add_done_callback(self._end)
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from celery_allot.ledger.schema.sending import LeaseId
 from celery_allot.model.amounts import parse_amount, to_number
 from celery_allot.model.errors import ConfigError
 from celery_allot.model.labels import ANY_SLOTS, ONE_PER_HOST, Label, family, find_label, storable
@@ -74,6 +75,11 @@ class Lease(Lender):
         self._state: str | None = None
         self._settled: set[str] = set()
         self._phases: list[tuple[str, float, float]] = []
+
+    @property
+    def _id(self) -> LeaseId:
+        """In a batch, that of its first call."""
+        return LeaseId(uid=self._reference["sub"], token=self.token)
 
     @property
     def resources(self) -> dict[str, int | float]:

@@ -83,9 +83,13 @@ def end_task_process(status: int) -> None:
     if sentry := sys.modules.get("sentry_sdk"):
         # It does this for Celery's processes by patching billiard's loop, which is not ours.
         sentry.flush()
-    if billiard.common._should_have_exited[0] and status + 256 in billiard.common.SIGMAP:
+    if was_told_to_exit() and status + 256 in billiard.common.SIGMAP:
         # So that the exit status names the signal. Its handler is the default one again.
         os.kill(os.getpid(), status + 256)
+
+
+def was_told_to_exit() -> bool:
+    return bool(billiard.common._should_have_exited[0])
 
 
 def die_with_parent() -> None:

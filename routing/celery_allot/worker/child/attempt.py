@@ -292,6 +292,8 @@ class Runner:
             others.gather(request, attempt.header)
         batch = attempt.batch = Batch([others.as_other(task, attempt, x) for x in others.calls])
         outcome, report.calls = self._trace(request, report), 1 + len(others.calls)
+        for call in () if batch.has_begun else others.calls:
+            others.note(call.record, "unstarted")
         is_unheard = others.is_unheard(task)
         has_outcomes = batch.values and not isinstance(batch.error, Requeue | Throttled)
         for batch.at, call in enumerate(others.calls if has_outcomes else (), 1):
@@ -385,7 +387,8 @@ class Runner:
             self._end_interrupts()
             raise _OutOfMemory from None
         except Exception as error:
-            if (attempt.batch or self._entry.moves_at) and (stop := _stop_behind(error)):
+            runs_again = (attempt.batch or self._entry.moves_at) and upstream.was_told_to_exit()
+            if runs_again and (stop := _stop_behind(error)):
                 logger.exception(
                     "allot: %s[%s] raised as it was stopped", task.name, attempt.task_id
                 )

@@ -156,11 +156,13 @@ function batches.finish(leader, outcome, report)
   end
   local others = others_of(leader)
   -- They may have stored their results, and that is looked up for a call with `batch_most`.
-  for _, task in ipairs(not told and tasks.FINAL[outcome] and others or NONE) do
+  local is_moved = (leader.stop or NONE).why == 'moved'
+  for _, task in ipairs(not told and (tasks.FINAL[outcome] or leader.stop) and others or NONE) do
     task.batch_most = task.batch_most or #others + 1
   end
   local is_halved = CRASHES[outcome] and others[1] and not leader.stop
-  if (leader.stop or NONE).why == 'moved' then
+  if is_moved then
+    leader.batch_most = leader.batch_most or not told and #others + 1 or nil
     leader.stop, outcome = nil, (outcome == 'stopped' or CRASHES[outcome]) and 'moved' or outcome
   end
   leader.batch_most = is_halved and math.ceil((#others + 1) / 2) or leader.batch_most
