@@ -1,5 +1,6 @@
 """Finding tasks and keys, and revoking what is found, on a ledger whose workers are played."""
 
+import time
 import uuid
 from types import SimpleNamespace
 
@@ -89,6 +90,20 @@ def test_keys_rank_by_their_backlog(scene, sent):
     assert not ranking.capped and scene.views.keys("tenant:*", 1, most_read=2).capped
     with pytest.raises(ConfigError, match=r"Did you mean 'tenant:\*'"):
         scene.views.keys("tenants", 10)
+
+
+def test_a_slow_reply_does_not_date_a_later_call_before_a_preview(scene, ctx, sent, monkeypatch):
+    client, run = ctx.ledger.client, ctx.ledger.client.run
+    with monkeypatch.context() as slow:
+        slow.setattr(client, "run", lambda *call: (run(*call), time.sleep(0.2))[0])
+        for _ in range(4):
+            scene.send(ACME)
+    preview = sweep_of(ctx, label="tenant:acme")
+
+    scene.send(ACME)
+
+    sweep = Sweep.matching(ctx, TaskFilter.of("tenant:acme"), False, preview.until)
+    assert sweep.total == preview.total
 
 
 def test_a_revoke_takes_what_its_preview_found_in_short_steps(scene, ctx, sent):

@@ -41,8 +41,8 @@ class _Inbox(NamedTuple):
     key: bytes
     lines: set[bytes]
     now: int
-    heard: float
-    """Redis's clock, and this machine's just after it."""
+    asked: float
+    """Redis's clock, and this machine's just before it. So no push is dated before it is sent."""
 
 
 class Submitter:
@@ -71,6 +71,7 @@ class Submitter:
             return sending.Verdict()
         items = (item for call in calls for item in call.items())
         submit = sending.Submit(is_refusable=is_refusable, needs_room=needs_room)
+        asked = time.monotonic()
         try:
             verdict = sending.Verdict.decode(self._client.run("submit", submit, *items))
         except LedgerNotReady as error:
@@ -79,7 +80,7 @@ class Submitter:
             # The push may have taken effect, so the caller must not go another way.
             raise LedgerUnavailable(str(error)) from None
         if verdict.inbox:
-            self._note_inbox(verdict.inbox, calls[-1].line, verdict.now)
+            self._note_inbox(verdict.inbox, calls[-1].line, verdict.now, asked)
         if needs_room:
             # Other producers draw on the same room, and maxmemory can change.
             room = math.inf if verdict.room is None else verdict.room
@@ -89,20 +90,20 @@ class Submitter:
                 raise self._client.full()
         return verdict
 
-    def _note_inbox(self, name: str, line: bytes, now: int) -> None:
+    def _note_inbox(self, name: str, line: bytes, now: int, asked: float) -> None:
         known = self._inbox
         is_known = known and known.name == name and len(known.lines) < _MOST_LINES
         lines = known.lines if known and is_known else set()
         lines.add(line)
         key = raw(self._client.keys("inbox", name))
-        self._inbox = _Inbox(name, key, lines, now, time.monotonic())
+        self._inbox = _Inbox(name, key, lines, now, asked)
 
     def _push(self, call: _Call) -> bool:
         """A push that is repeated, or followed by the function, makes no second call."""
         inbox, length = self._inbox, 0
         if not inbox or call.line not in inbox.lines:
             return False
-        if (age := time.monotonic() - inbox.heard) > _TRUSTED_SECONDS:
+        if (age := time.monotonic() - inbox.asked) > _TRUSTED_SECONDS:
             return False
         with contextlib.suppress(LedgerNotReady):
             items = call.items(sent=inbox.now + int(age * 1e6))
