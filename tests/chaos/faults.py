@@ -101,7 +101,7 @@ def refuse_forks(yard, host):
 def evict(yard, host):
     allot, result = yard.app.allot, _send(works.movable.s(2), host)
     with contextlib.suppress(AssertionError):
-        yard.wait_until(lambda: yard.signs.attempts(result.id), works.LEASE)
+        yard.wait_until(lambda: yard.signs.attempts(result.id), 4 * works.LEASE)
     allot.drain(host, evict=True)
     return lambda: allot.resume(host)
 

@@ -56,7 +56,11 @@ MUTATIONS = {
         "scheduler/states", "states.requeue", "if it.rejected then it.seq = 0 end"
     ),
     "can never run": replaced("store/wakes", "wakes.holders"),
-    "holds back a cap": replaced("scheduler/holds", "holds.drop_limits"),
+    "holds back a cap": (
+        "scheduler/holds",
+        "function holds.drop_limits() end local was = holds.take_hosts function holds.take_hosts"
+        "(line, ...) if not (line.hold or NONE).ready then was(line, ...) end end",
+    ),
     "outlasts a hold-back": replaced(
         "hosts/backfill", "backfill.admits", "return plan.parts[1].bundle.time_limit", "_, plan"
     ),

@@ -292,7 +292,7 @@ class Runner:
             others.gather(request, attempt.header)
         batch = attempt.batch = Batch([others.as_other(task, attempt, x) for x in others.calls])
         outcome, report.calls = self._trace(request, report), 1 + len(others.calls)
-        for call in () if batch.has_begun else others.calls:
+        for call in others.calls if outcome == "moved" and not batch.has_begun else ():
             others.note(call.record, "unstarted")
         is_unheard = others.is_unheard(task)
         has_outcomes = batch.values and not isinstance(batch.error, Requeue | Throttled)
