@@ -99,7 +99,8 @@ def refuse_forks(yard, host):
 
 
 def evict(yard, host):
-    allot, result = yard.app.allot, _send(works.movable.s(2), host)
+    # A preemption could else move it first.
+    allot, result = yard.app.allot, _send(works.movable.s(4).set(preemptible=False), host)
     with contextlib.suppress(AssertionError):
         yard.wait_until(lambda: yard.signs.attempts(result.id), 4 * works.LEASE)
     allot.drain(host, evict=True)
