@@ -290,7 +290,7 @@ class Runner:
         others, task = Companions(self._ctx, self._requests, job, record), request.task
         if record.batch:
             others.gather(request, attempt.header)
-        batch = attempt.batch = Batch([others.as_other(task, attempt, x) for x in others.calls])
+        batch = attempt.batch = Batch(others.as_others(task, attempt))
         outcome, report.calls = self._trace(request, report), 1 + len(others.calls)
         for call in others.calls if outcome == "moved" and not batch.has_begun else ():
             others.note(call.record, "unstarted")

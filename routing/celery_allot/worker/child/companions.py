@@ -1,6 +1,7 @@
 """The calls of a batch besides its first: fetches and checks them, and reports their ends."""
 
 from collections import Counter
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -67,8 +68,8 @@ class Companions:
             if record and record.leader == self._leader.uid:
                 self._consider(record, message or b"", request.type)
 
-    def as_other(self, task: Any, attempt: Attempt, call: Call) -> Other:
-        def start() -> None:
+    def as_others(self, task: Any, attempt: Attempt) -> list[Other]:
+        def start(call: Call) -> None:
             request = self._requests.build(call.envelope, call.record)
             current.running.begin(call.within(attempt))
             try:
@@ -76,7 +77,11 @@ class Companions:
             finally:
                 current.running.begin(attempt)
 
-        return Other(call.record.id, call.argument, start if upstream.has_a_start(task) else None)
+        has_a_start = upstream.has_a_start(task)
+        return [
+            Other(call.record.id, call.argument, partial(start, call) if has_a_start else None)
+            for call in self.calls
+        ]
 
     def is_unheard(self, task: Any) -> bool:
         """Whether nothing but a result or a canvas could tell that Celery's tracer did not run."""

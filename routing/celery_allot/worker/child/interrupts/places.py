@@ -47,7 +47,7 @@ _CALLERS = (
     "celery_allot.runtime.batch:_once_each.*",
     "celery_allot.runtime.batch:_refusal",
     "celery_allot.worker.child.attempt:_wrap_start.*",
-    "celery_allot.worker.child.companions:Companions.as_other.*",
+    "celery_allot.worker.child.companions:Companions.as_others.*",
     "celery_allot.worker.upstream:start_early",
     "celery_allot.publish.eager:apply_with_lease",
     "celery_allot.publish.upstream:_around.*",
