@@ -37,6 +37,8 @@ class Feeder:
         self, ctx: AppContext, stored: StoredRun, name: str, lanes: Lanes, inputs: Iterable[object]
     ) -> None:
         self.error: BaseException | None = None
+        self._has_begun = False
+        """From then on, an error comes after the values of the inputs before it."""
         self.expected = operator.length_hint(inputs) or None
         self._is_in_memory = isinstance(inputs, list | tuple | set | frozenset | range)
         self._ctx, self._stored, self._name, self._lanes = ctx, stored, name, lanes
@@ -54,7 +56,7 @@ class Feeder:
         self._is_resumed = is_resumed
         self._thread.start()
         self._may_return.wait()
-        if self.error:
+        if self.error and not self._has_begun:
             raise self.error
 
     def retry(self) -> None:
@@ -89,10 +91,14 @@ class Feeder:
                     pass
         except BaseException as error:
             self.error = error
-            if self._may_return.is_set():
+            if self._has_begun:
                 logger.error("allot: the run %s gets no more inputs: %r", self._name, error)
         finally:
             self._may_return.set()
+
+    def _begin(self) -> None:
+        self._has_begun = True
+        self._may_return.set()
 
     def _state(self) -> RunState:
         return patiently(self._stored.state) or gone(self._name)
@@ -115,7 +121,7 @@ class Feeder:
         if state.is_whole:
             return False
         if not self._is_in_memory:
-            self._may_return.set()
+            self._begin()
         while self._add_block():
             pass
         return self._state().total > self._position or bool(self._left_over)
@@ -227,10 +233,10 @@ class Feeder:
                     f"The run {show(self._name)} does not fit: Redis is at 90 % of its maxmemory "
                     f"after {state.total:,} items. Make room, and make the same call again."
                 )
-            self._may_return.set()
+            self._begin()
             time.sleep(_LOOK_SECONDS)
         while blocks and _is_far_ahead(state, reply.chunks):
-            self._may_return.set()
+            self._begin()
             time.sleep(_LOOK_SECONDS)
             reply = self._add(AddItems(id=call.id, start=-1), ())
             state = reply.state or gone(self._name)
