@@ -1,6 +1,13 @@
 -- Parks messages, and grants each at once if there is room. Repeating it changes nothing.
 -- Submit, then each call as scheduler/entries.lua says -> Verdict
 
+local idler = meta.idle and #argv == 1 + entries.ITEMS and not args.needs_room and pulls.may_wait()
+  and pulls.resume(argv[2], argv[3], argv[4])
+if idler then
+  store.notify(idler)
+  return store.put_off(NONE, journal.add('', 0, { '', argv[3] }))
+end
+
 local was_brief = submissions.catch_up()
 local room = args.needs_room and memory.room_after(args.needs_room)
 if room and room <= 0 then

@@ -15,7 +15,7 @@ if args.seq <= worker.seq then return { pack({ status = 'stale' }) } end
 
 local unanswered = args.acked < worker.seq and worker.claimed or NONE
 worker.seq = args.seq
-local is_in_a_row = meta.heard and meta.heard == meta.written and now - meta.heard < slots.QUANTUM
+local is_in_a_row = (journal.is_open() or meta.heard == meta.written) and now - (meta.written or 0) < slots.QUANTUM
 -- Until it does more than pull and claim, little of `meta` changes.
 local is_brief = workers.hear(worker)
 workers.set_caller(worker)
@@ -37,7 +37,7 @@ local function deliver(uid, first, second, third, token, message)
 end
 
 local has_news = args.began or args.amendments or args.noticed or args.activities
-local is_quiet = is_brief and not (has_news or unanswered[1] or meta.idle or timers.are_due())
+local is_quiet = is_brief and not (has_news or unanswered[1] or meta.idle and idle.is_due() or timers.are_due())
 if not is_quiet then
   is_brief = submissions.catch_up() and is_brief
   if has_news then reply.unfenced = progress.hear(worker.id, args) end
@@ -47,8 +47,8 @@ if not is_quiet then
   end
   if meta.idle then idle.close(true) end
 end
-local is_done, pulled = NONE, 0
-if args.finished and not unanswered[1] then is_done, pulled = pulls.make(worker, args.finished, deliver) end
+local is_done, done = NONE, 0
+if not unanswered[1] then is_done, done = pulls.make(worker, args.finished or NONE, deliver) end
 
 local function with_news()
   reply.roster, reply.workers = meta.roster, workers.count()
@@ -66,7 +66,7 @@ local function with_news()
 end
 
 -- Nothing below would apply.
-if is_quiet and is_in_a_row and pulled == #argv - 1 and pulls.may_wait()
+if is_quiet and is_in_a_row and done == #argv - 1 and pulls.may_wait()
   and not (args.settled or args.returned or args.review or meta.behind or meta.recovery or meta.outbox or meta.outboxes)
   and not (wakes.are_pending() or store.has_changes() or workers.has_grants(worker.id)) then
   parts[1] = store.put_off(with_news(), journal.add(worker.id, args.seq, argv))

@@ -80,7 +80,7 @@ end
 
 function workers.deliver(task)
   if caller and caller.id == task.worker then
-    for_caller[#for_caller + 1] = task
+    for_caller[#for_caller + 1] = task.uid
     return
   end
   call('RPUSH', queue_of(task.worker), task.uid)
@@ -97,11 +97,11 @@ function workers.next_grant()
   local uid = not for_caller.reached and call('LPOP', queue_of(caller.id))
   if uid then return uid end
   for_caller.reached = true
-  return for_caller[1] and table.remove(for_caller, 1).uid
+  return for_caller[1] and table.remove(for_caller, 1)
 end
 
 function workers.queue_unclaimed()
-  for i = 1, #for_caller do call('RPUSH', queue_of(caller.id), for_caller[i].uid) end
+  for i = 1, #for_caller do call('RPUSH', queue_of(caller.id), for_caller[i]) end
 end
 
 local function set_stop(task, stop)
@@ -125,7 +125,7 @@ end
 function workers.forget_lease(task)
   if task.state == 'granted' and call('LREM', queue_of(task.worker), 1, task.uid) == 0 then
     for i = caller and #for_caller or 0, 1, -1 do
-      if for_caller[i] == task then table.remove(for_caller, i) end
+      if for_caller[i] == task.uid then table.remove(for_caller, i) end
     end
   end
   if (task.stop or task.notice) and get(task.worker) then set_stop(task, nil) end

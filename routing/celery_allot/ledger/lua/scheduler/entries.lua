@@ -33,6 +33,13 @@ function entries.line_for(id)
     and line
 end
 
+-- Has a new call that the scheduler has left waiting written as an entry if it can be one, so that a slot can pull it.
+function entries.keep(task, head, entry)
+  if task.state ~= 'waiting' or not entries.line_for(entries.line_in(head)) then return end
+  task.ready = task.at
+  tasks.seal(task, (lines.stamped(entry, task.at, task.seq)))
+end
+
 -- Of the calls from the item `first` on, up to one that has no such line, is revoked, or has the id of an earlier one.
 local function gather(items, first)
   local found, seen, places, uids, ids = {}, {}, {}, {}, {}

@@ -3,7 +3,7 @@
 -- slot is one whose worker has yet to report. The scheduler closes the idle slots before it looks at anything.
 --
 --   meta.idle     the idle slots, oldest first: { worker, since, release }
---   meta.streak   how many calls of `meta.streak_line` in a row were granted at once
+--   meta.streak   how many grants of `meta.streak_line` have left nothing waiting, since a pause or another line's
 
 local STREAK, MOST = 8, 8
 
@@ -19,8 +19,8 @@ end
 -- Before each grant's lease is opened.
 function idle.note_grant(line)
   local goes_on = line.id == meta.streak_line and is_recent(meta.token)
-  meta.streak, meta.streak_line = goes_on and meta.streak + 1 or 1, line.id
-  if meta.lines then meta.streak, meta.streak_line = nil, nil end
+  meta.streak, meta.streak_line = (goes_on and meta.streak or 0) + (meta.lines and 0 or 1), line.id
+  if meta.lines and not (meta.lines == 1 and lines.get(line.id)) then meta.streak, meta.streak_line = nil, nil end
 end
 
 -- Returns whether the slot now idles.
@@ -47,9 +47,14 @@ function idle.remove(place)
   return idler
 end
 
+-- Whether the oldest has had its quantum.
+function idle.is_due()
+  return not is_recent(meta.idle[1].since)
+end
+
 -- Makes the releases that were put off: all, or only those of the slots that have had their quantum.
 function idle.close(only_due)
-  while meta.idle and not (only_due and is_recent(meta.idle[1].since)) do
+  while meta.idle and (not only_due or idle.is_due()) do
     local idler = idle.remove(1)
     progress.release(idler.worker, unpack_one(idler.release))
   end

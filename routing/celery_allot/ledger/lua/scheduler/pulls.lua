@@ -20,8 +20,9 @@ local unwritten, unwritten_token
 --   moved      the slots that have pulled. Each has `was`, its call as written, and its `worker` and `spent`
 --   taken      by line: how many calls are still on its list
 --   pages      by line: the `uids` and `entries` that were last read, which follow its first `from` calls
-local old, ids, moved, taken, pages, notes
-local function forget() old, ids, moved, taken, pages, notes = {}, {}, {}, {}, {}, tasks.notes() end
+--   resumed    how many of `moved` have a call that is granted, but on no queue
+local old, ids, moved, taken, pages, resumed, notes
+local function forget() old, ids, moved, taken, pages, resumed, notes = {}, {}, {}, {}, {}, 0, tasks.notes() end
 store.on_forget(forget)
 
 local running_after = memos.of(function(cause)
@@ -65,6 +66,7 @@ function pulls.write()
     table.insert(joined[worker], slot.uid)
     table.insert(left[worker], slot.was)
     written[2 * i - 1], written[2 * i], slot.was = slot.uid, slots.record(slot), nil
+    if slot.granted then workers.deliver(slot) end
   end
   for id, most in pairs(taken) do call('ZREMRANGEBYRANK', lines.key(id), '0', store.digits(most - 1)) end
   tasks.bury(old)
@@ -139,78 +141,105 @@ local function pull(line, found, worker, finished, releases, is_done, is_replay)
   waiting.advance(line, pulled, uid, uid and (seq or tonumber(call('ZSCORE', lines.key(line.id), uid))), served, true)
 end
 
--- The pulls of a replay have been decided before.
-local function pull_all(worker, finished, releases, is_done, is_replay)
-  local last = #finished / 3
-  count = 0
-  for i = 1, last do
-    ended[i] = slots.find(finished[3 * i - 2], finished[3 * i - 1]) or false
-    if ended[i] and not meta.lines then ended[i], is_done[i] = false, idle.keep(ended[i], worker, releases[i + 1]) end
-  end
-  for i = 1, last do
-    if ended[i] then
-      local line = not wakes.are_pending() and lines.get(ended[i].line)
-      local found = gather(i, last, line, worker.host, is_replay)
-      if found > 0 then pull(line, found, worker, finished, releases, is_done, is_replay) end
+-- Starts a call that has taken an idle slot over.
+local function start(slot)
+  slot.state, slot.granted = running(nil, slot.granted), nil
+end
+
+local function start_resumed(worker)
+  for _, slot in ipairs(moved) do
+    if slot.granted and slot.worker == worker.id then
+      count, resumed = count + 1, resumed - 1
+      new[count], occupied[count] = slot.uid, slot
+      start(slot)
     end
   end
 end
 
+-- Returns how many releases need nothing more. The pulls of a replay have been decided before.
+local function pull_all(worker, finished, releases, is_done, is_replay)
+  local last, may_idle = #finished / 3, idle.are_wanted()
+  count = 0
+  if meta.lines then
+    for i = 1, last do ended[i] = slots.find(finished[3 * i - 2], finished[3 * i - 1]) or false end
+    for i = 1, last do
+      if ended[i] then
+        local line = not wakes.are_pending() and lines.get(ended[i].line)
+        local found = gather(i, last, line, worker.host, is_replay)
+        if found > 0 then pull(line, found, worker, finished, releases, is_done, is_replay) end
+      end
+    end
+  end
+  local done = count
+  for i = 1, may_idle and not meta.lines and last or 0 do
+    local slot = not is_done[i] and slots.find(finished[3 * i - 2], finished[3 * i - 1])
+    if slot and idle.keep(slot, worker, releases[i + 1]) then is_done[i], done = true, done + 1 end
+  end
+  if resumed > 0 and not worker.closing then start_resumed(worker) end
+  return done
+end
+
 -- `finished` has a submission, its token and its id for each of the first releases, which are argv[2] and on.
 -- `deliver` gets the submission of each call that starts, and its items of the reply. Returns the places of the
--- releases that need nothing more, as a set, and how many were pulled.
+-- releases that need nothing more, as a set, and how many those are.
 function pulls.make(worker, finished, deliver)
   if meta.behind or meta.recovery or wakes.are_pending() or timers.are_due() then return NONE, 0 end
-  if not (meta.lines or idle.are_wanted()) then return NONE, 0 end
   local is_done = { nil, nil, nil, nil }
-  pull_all(worker, finished, argv, is_done)
+  local done = pull_all(worker, finished, argv, is_done)
   local messages = count > 0 and call('HMGET', named.messages, unpack(new, 1, count))
   for i = 1, count do
     local slot = occupied[i]
     deliver(new[i], slot.entry, slot.lease, slot.state, slot.token, messages[i] or '')
   end
-  return is_done, count
+  return is_done, done
 end
 
--- Does again what the sync of an item of the journal did.
-function pulls.replay(item)
-  local worker, finished = workers.get(item.worker), {}
-  for i = 2, #item.releases do
-    local release = unpack_one(item.releases[i])
-    finished[3 * i - 5], finished[3 * i - 4], finished[3 * i - 3] = release.uid, release.token, release.id
-  end
-  worker.seq = item.seq
-  workers.hear(worker)
-  pull_all(worker, finished, item.releases, {}, true)
-  assert(count == #finished / 3, 'a pull of the journal cannot be made again')
-  workers.save_sync(worker, { unpack(new, 1, count) })
-end
-
--- Grants a call that is being sent, as the bytes `entry`, to an idle slot of its line. Returns whether it has.
-function pulls.resume(line, given, entry, message)
-  local idler, release, slot = idle.latest(line)
-  local spent = slot and starts.spent_by(store.constant(given.shape))
-  if not slot or starts.left(spent, 1) <= 0 or tasks.is_revoked(given.id) or not tasks.let_go(given.uid, release.uid)
-    or call('HSETNX', named.ids, given.id, given.uid) == 0 then
-    return false
-  end
-  slot.granted = now
+local function take_over(slot, idler, release, given, entry)
+  local spent = starts.spent_by(store.constant(given.shape))
+  slot.granted, resumed, unwritten = now, resumed + 1, 0
   pass_on(slot, idler.worker, spent, release.id, idler.release, ended_at(idler.since), given.uid,
     lines.stamped(entry, now), struct.pack('>c24I8', '\130\165state\167granted\167granted\207', now))
+  starts.add(spent, 1, unwritten, unwritten_token)
   history.count_wait(now)
-  pulls.write()
-  call('HSET', named.messages, given.uid, message)
-  workers.deliver({ uid = given.uid, worker = idler.worker })
   idle.remove()
-  return true
+end
+
+-- Grants a call that is being sent, as its three items, to an idle slot of its line. Returns the slot's worker, if so.
+function pulls.resume(head, entry, message)
+  local idler, release, slot = idle.latest(entries.line_in(head))
+  if not slot then return nil end
+  local given = unpack_one(entry)
+  if starts.left(starts.spent_by(store.constant(given.shape)), 1) > 0 and not tasks.is_revoked(given.id)
+    and tasks.let_go(given.uid, release.uid) and tasks.list_new(given.uid, given.id, message) then
+    take_over(slot, idler, release, given, entry)
+    return idler.worker
+  end
 end
 
 -- Starts such a call without decoding it, if its slot is still noted. Returns its record.
 function pulls.claim(uid)
   local slot = notes[uid]
   if not (slot and slot.granted and tasks.let_go(uid)) then return nil end
-  slot.state, slot.granted = running(nil, slot.granted), nil
+  start(slot)
   local raw = slots.record(slot)
   call('HSET', named.tasks, uid, raw)
   return raw
+end
+
+-- Does again what the call of an item of the journal did.
+function pulls.replay(item)
+  local parts = item.parts
+  if item.worker == '' then
+    local idler, release, slot = idle.latest(meta.streak_line)
+    return take_over(slot, idler, release, unpack_one(parts[2]), parts[2])
+  end
+  local worker, finished = workers.get(item.worker), {}
+  for i = 2, #parts do
+    local release = unpack_one(parts[i])
+    finished[3 * i - 5], finished[3 * i - 4], finished[3 * i - 3] = release.uid, release.token, release.id
+  end
+  worker.seq = item.seq
+  workers.hear(worker)
+  assert(pull_all(worker, finished, parts, {}, true) == #finished / 3, 'a pull of the journal cannot be made again')
+  workers.save_sync(worker, { unpack(new, 1, count) })
 end

@@ -84,9 +84,11 @@ function submissions.take(items, is_refusable)
       reply.repeated = reply.repeated or made ~= given.handover or nil
     elseif given.replays and not failures.has(given) then
       reply.gone = (reply.gone or 0) + 1
-    elseif not (meta.idle and pulls.resume(entries.line_in(items[i]), given, items[i + 1], items[i + 2])) then
+    elseif meta.idle and pulls.resume(items[i], items[i + 1], items[i + 2]) then
+      pulls.write()
+    else
       reply.refused = submissions.add(given, is_refusable)
-      added[given.uid] = not reply.refused and items[i + 2] or nil
+      added[given.uid] = not reply.refused and i or nil
       if given.replays and not reply.refused then replayed = records.with(replayed, given.id, true) end
     end
     i = i + entries.ITEMS
@@ -95,8 +97,12 @@ function submissions.take(items, is_refusable)
   local is_brief = not (wakes.are_pending() or store.has_changes())
   if wakes.are_pending() then scheduler.start() end
   -- Last, so that a call that meets damage leaves no message behind, and can be made again.
-  for uid, message in pairs(added) do
-    if tasks.get(uid) then call('HSET', named.messages, uid, message) end
+  for uid, first in pairs(added) do
+    local task = tasks.get(uid)
+    if task then
+      call('HSET', named.messages, uid, items[first + 2])
+      entries.keep(task, items[first], items[first + 1])
+    end
   end
   for id in pairs(replayed or NONE) do failures.drop(id) end
   return reply, is_brief

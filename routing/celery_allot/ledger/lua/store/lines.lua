@@ -62,9 +62,9 @@ function lines.backlog()
   return backlog
 end
 
--- Gives an entry that was sent `at` that time the next place, which is the second result.
-function lines.stamped(entry, at)
-  local seq = tasks.next_seq()
+-- Gives an entry that was sent `at` that time its place, or else the next, which is the second result.
+function lines.stamped(entry, at, place)
+  local seq = place or tasks.next_seq()
   return entry .. struct.pack(STAMP, STAMP_START, seq, '\162at\207', at, '\165ready\207', at), seq
 end
 

@@ -190,6 +190,14 @@ function store.cancel_wakeup(name)
   if wakeups then wakeups[name] = nil end
 end
 
+local function send_wakeups()
+  for name in next, wakeups do
+    local wakeup = prefix .. 'wakeup:' .. name
+    if call('RPUSH', wakeup, '1') == 1 then call('EXPIRE', wakeup, '60') else call('LPOP', wakeup) end
+  end
+  wakeups = nil
+end
+
 local digests
 store.on_forget(function() digests = {} end)
 
@@ -262,17 +270,14 @@ function store.commit(reply, is_brief)
       fields[field] = nil
     end
   end
-  for name in next, wakeups or NONE do
-    local wakeup = prefix .. 'wakeup:' .. name
-    if call('RPUSH', wakeup, '1') == 1 then call('EXPIRE', wakeup, '60') else call('LPOP', wakeup) end
-  end
-  wakeups = nil
+  if wakeups then send_wakeups() end
   write_meta(is_brief)
   return pack(reply)
 end
 
--- Stands in for `commit`, for a sync whose item is in the journal, which now has this mark.
+-- Stands in for `commit`, for a call whose item is in the journal, which now has this mark.
 function store.put_off(reply, mark)
+  if wakeups then send_wakeups() end
   left_key, left_mark, left_meta, meta.written = keys[1], mark, meta, now
   return pack(reply)
 end

@@ -93,6 +93,15 @@ function tasks.count_new(uids, ids)
   return #uids
 end
 
+-- Stores the id and the message of a call whose record is to follow, unless it was made already or its id is taken.
+-- Should that record never come, the call fails as a stray.
+function tasks.list_new(uid, id, message)
+  if tasks.is_buried(uid) or call('HSETNX', named.ids, id, uid) == 0 then return false end
+  if call('HSETNX', named.messages, uid, message) == 1 then return true end
+  call('HDEL', named.ids, id)
+  return false
+end
+
 -- The task or the block of `acquire` that has sent a request of this shape, for as long as it may be waiting for that.
 function tasks.running_parent(shape)
   local parent = shape.parent and get(shape.parent)
