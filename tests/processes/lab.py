@@ -93,6 +93,17 @@ def launch(path, how="child", megabytes=0, delay=0, then="wait"):
     return os.getpid()
 
 
+@app.task(name="lab.lead_and_hang_up", shared=False, resources={"lock": 1})
+def lead_and_hang_up():
+    """Returns its session, that of its parent, and its own id."""
+    os.setpgrp()
+    terminal, device = os.openpty()
+    Path(os.ttyname(device)).open("r+b", buffering=0).close()
+    os.close(device)
+    os.close(terminal)
+    return os.getsid(0), os.getsid(os.getppid()), os.getpid()
+
+
 def survivors(*paths):
     return [pid for path in paths if is_running(pid := int(Path(path).read_text()))]
 

@@ -46,6 +46,10 @@ def test_its_memory_counts(cluster, child, how):
     assert survivors(child) == []
 
 
+def test_a_task_process_has_a_session_of_its_own_and_does_not_lead_it(cluster):
+    assert len({*lab.lead_and_hang_up.delay().get(timeout=30)}) == 3
+
+
 def test_a_task_that_fails_takes_its_subprocesses_with_it(cluster, child):
     with pytest.raises(ValueError, match="as asked"):
         lab.launch.delay(child, "session", then="raise").get(timeout=30)

@@ -69,14 +69,46 @@ def spawn(run: Callable[[], object]) -> int:
         os._exit(status)
 
 
+def spawn_leader(run: Callable[[], object]) -> int:
+    """As `spawn`, and returns once the process leads a group.
+
+    Linux may share the CPU by session, so there it gets one of its own. A go-between opens that,
+    since a session's leader cannot call `setpgrp`, and dies with any terminal that it has opened.
+    """
+    reader, writer = os.pipe()
+
+    def lead(go_between: int | None = None) -> None:
+        os.setpgid(0, 0)
+        os.write(writer, b"%d" % os.getpid())
+        os.close(reader)
+        os.close(writer)
+        while os.getppid() == go_between:
+            sleep(0.0005)
+        run()
+
+    def open_session() -> None:
+        os.setsid()
+        try:
+            spawn(functools.partial(lead, os.getpid()))
+        except OSError as error:
+            os.write(writer, str(error).encode())
+
+    with open(reader, "rb", buffering=0) as answers:
+        with open(writer, "wb"):
+            spawn(open_session if adopt_orphans() else lead)
+        answer = answers.read(1024).decode()
+    if not answer.isdigit():
+        raise ChildProcessError(answer or "the new process ended at once")
+    return int(answer)
+
+
 def status_of(leaving: SystemExit) -> int:
     return leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
 
 
-def adopt_orphans() -> None:
+def adopt_orphans() -> bool:
     """So that they stay below this process, and are reaped, which a container's init may not do."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_CHILD_SUBREAPER, 1, 0, 0, 0)
+    return sys.platform == "linux" and not ctypes.CDLL(None).prctl(_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def allow_descriptors(count: int) -> Callable[[], None]:

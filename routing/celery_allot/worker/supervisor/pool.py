@@ -289,8 +289,6 @@ class Pool:
         def run() -> None:
             # The guard's handler would shut the whole worker down.
             system.on_signal(signal.SIGTERM, signal.SIG_DFL)
-            # Both sides do this, so that neither can act before it holds.
-            os.setpgid(0, 0)
             entry.pid = os.getpid()
             ours.close()
             self._tripwires.leave_behind()
@@ -315,13 +313,11 @@ class Pool:
                 ours, theirs = channel.pair()
                 on_failure.callback(ours.close)
                 with contextlib.closing(theirs):
-                    pid = system.spawn(run)
+                    pid = system.spawn_leader(run)
                 on_failure.pop_all()
         except (OSError, IndexError) as error:
             self.backoff.failed(f"forking failed ({error})", gpus)
             return None
-        with contextlib.suppress(OSError):
-            os.setpgid(pid, pid)
         entry.pid = pid
         process = Process(
             pid=pid,
