@@ -222,6 +222,21 @@ def test_a_generator_that_raises_passes_its_error_on_after_what_it_gave(cluster)
         next(values)
 
 
+def test_a_generator_that_raises_before_its_caller_goes_on_is_no_different(cluster, monkeypatch):
+    start = threading.Thread.start
+
+    def start_and_fall_behind(thread):
+        start(thread)
+        thread.join(30 * (thread.name == "allot-feeder"))
+
+    monkeypatch.setattr(threading.Thread, "start", start_and_fall_behind)
+    values = iter(allot.map(square, (1 // x for x in (1, 1, 0))))
+
+    assert list(itertools.islice(values, 2)) == [1, 1]
+    with pytest.raises(ZeroDivisionError):
+        next(values)
+
+
 def test_many_items_that_run_out_of_time_together_fail_alone(cluster):
     inputs = ["sleep:60"] * 30 + [1]
     errors = errors_of(allot.map(act_in_a_thread.s().set(time_limit=1), inputs))

@@ -46,7 +46,7 @@ class Feeder:
         self._position, self._size = 0, 1
         self._left_over: list[object] = []
         self._is_resumed, self._may_return = False, threading.Event()
-        self._thread = threading.Thread(target=self._feed, daemon=True)
+        self._thread = threading.Thread(target=self._feed, name="allot-feeder", daemon=True)
 
     def start(self, is_resumed: bool) -> None:
         """Returns once all that was stored before is known to be of these inputs.
