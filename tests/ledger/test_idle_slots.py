@@ -45,6 +45,28 @@ def test_the_next_call_takes_an_idle_slot_over(rig, worker, is_remembered):
     assert [unpack(x)["id"] for x in books.keys["history"]] == rig.started[::-1]
 
 
+def test_a_call_that_takes_one_over_takes_few_commands(rig, worker):
+    rig.client.flush()
+    before = rig.commands()
+    for _ in range(8):
+        uid = rig.send(NEEDS)
+        worker.sync()
+        worker.end(uid)
+        worker.sync()
+
+    # For its submit, its claim and its release, with the three functions' own calls.
+    assert rig.commands() - before <= 8 * 19
+
+
+def test_the_slot_of_a_line_that_runs_dry_idles(rig, worker):
+    sent = [rig.send(NEEDS) for _ in range(3)]
+    for uid in sent:
+        rig.end(uid)
+
+    assert rig.books().meta["idle"]
+    assert rig.books().slot(sent[-1])[1] == 6
+
+
 def test_calls_that_come_slowly_or_of_several_lines_leave_no_slot_idle(rig):
     rig.join("a", cpu=1)
     one_by_one(rig, 20, gap=0.06)

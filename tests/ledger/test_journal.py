@@ -1,4 +1,4 @@
-"""Syncs that only pull are written several at once. Only their cost tells them from others."""
+"""What only passes slots on is written for several calls at once. Only its cost shows that."""
 
 from contextlib import closing
 from random import Random
@@ -15,10 +15,13 @@ from celery_allot.model.errors import LedgerNotReady
 from tests.ledger.books import PREFIX, unpack
 from tests.ledger.rig import Rig
 from tests.ledger.services import total
+from tests.ledger.test_idle_slots import NEEDS, one_by_one
 from tests.support.simulator import Simulator
 
 META = f"{PREFIX}meta"
 NO_JOURNAL = ("store/journal", "MOST = 0")
+NO_INBOX = ("store/inbox", "LEAST_BACKLOG = 999")
+SHORT_STREAK = ("scheduler/idle", "STREAK = 2")
 FEW_CALLS = ("scheduler/slots", "BACKLOG_A_CALL = 2")
 KINDS = [
     {"cpu": 1},
@@ -91,6 +94,37 @@ def play(server, seed, edits, forgets):
         return given, comparable(books.substance()), put_off
 
 
+def play_one_by_one(server, seed, edits, forgets):
+    """As `play`, where slots idle between calls. A sync may hand them out in any order."""
+    random, given, sent, put_off = Random(seed), [], [], 0
+    with closing(Rig(server, (SHORT_STREAK, NO_INBOX, *edits))) as rig:
+        workers = [rig.join(x, cpu=random.randint(1, 4)) for x in ("a", "ab", "aa")[seed % 3]]
+        rig.set_rate("geo", 15, 0.1), rig.set_rate("llm", 45, 0.1)
+        needs = KINDS[seed % len(KINDS)]
+        for turn in range(300):
+            rig.client.now += random.choice([100, 1000, 3000] * 10 + [30_000, 49_000])
+            worker, draw = random.choice(workers), random.random()
+            if draw < 0.22:
+                is_repeat = sent and draw < 0.03
+                sent += [] if is_repeat else [rig.submission(rig.bundle(needs))]
+                rig.submit(random.choice(sent[-4:]) if is_repeat else sent[-1])
+                put_off += rig.has_journal()
+            else:
+                for uid in sorted(worker.held):
+                    if random.random() < 0.8:
+                        worker.end(uid)
+                worker.sync(lose_reply=random.random() < 0.1)
+                given.append({x.record.uid: (x.record.token, x.message) for x in worker.grants})
+            if forgets and turn % 7 == 0:
+                forget(rig)
+        rig.client.flush()
+        rig.books().check()
+        while run_all(rig) and rig.books().tasks:
+            rig.wait(0.1)
+        assert sorted(rig.started) == sorted(x.uid for x in sent)
+        return given, put_off
+
+
 def with_no_digest(task):
     """It is of a lease's bytes, in which Lua may put the same fields in another order."""
     slot = raw(task.get("slot", ""))
@@ -117,6 +151,18 @@ def test_the_same_calls_start_and_the_same_is_stored_as_with_no_journal(ledger_s
         *found, put_off = play(ledger_server, seed, [], forgets)
         assert found == expected
         assert put_off > 10 and not none
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(x, marks=[pytest.mark.slow] * (x > 3)) for x in range(24)]
+)
+def test_idle_slots_get_the_same_calls_as_with_no_journal(ledger_server, seed):
+    expected, none = play_one_by_one(ledger_server, seed, [NO_JOURNAL], forgets=False)
+
+    for forgets in (False, True):
+        found, put_off = play_one_by_one(ledger_server, seed, [], forgets)
+        assert found == expected
+        assert put_off and not none
 
 
 @pytest.mark.parametrize("label", ["geo", "llm"])
@@ -231,3 +277,21 @@ def test_after_damage_the_worker_reports_what_the_journal_had(rig, busy, damage)
 
     assert repaired(rig.client) and not list(audit(rig.client))
     assert run_all(rig) == sent
+
+
+def test_a_call_whose_only_record_was_in_a_damaged_journal_is_set_aside(rig, caplog):
+    rig.join("a", cpu=1)
+    sent = one_by_one(rig, 12)
+    unclaimed = rig.send(NEEDS)
+    forget(rig)
+    rig.redis.hdel(META, "journal1")
+    with pytest.raises(LedgerNotReady):
+        rig.send({"cpu": 9})
+    assert rig.client.repair(RepairCall(begin=True))
+    rig.client.now += SECOND
+    rig.wait(10)
+    later = rig.send(NEEDS)
+
+    assert repaired(rig.client) and not list(audit(rig.client))
+    assert f"message {unclaimed} was set aside" in caplog.text
+    assert run_all(rig) == [*sent, later]

@@ -92,3 +92,40 @@ def test_the_calls_of_a_lost_reply_are_handed_out_again(rig):
 
     assert rig.started == sent[:6]
     assert list(worker.held) == sent[4:6]
+
+
+def test_of_two_calls_with_one_id_in_one_submit_the_later_is_found(rig):
+    rig.join("a", cpu=2)
+    earlier = [rig.send({"cpu": 1}) for _ in range(2)]
+    made = [rig.submission(rig.bundle({"cpu": 1}), id=id) for id in "xxyz"]
+    rig.submit(*made)
+    for uid in (*reversed(earlier), made[0].uid):
+        rig.end(uid)
+
+    assert made[1].uid in rig.running()
+    assert rig.ledger.revoke(["x"], 15, 60) == {"x"}
+
+
+@pytest.mark.parametrize("news", ["stop", "eviction", "fault", "closing", "none"])
+def test_a_worker_whose_record_is_read_anew_for_each_sync_misses_nothing(rig, news):
+    worker = rig.join("a", cpu=1)
+    sent = [rig.send({"cpu": 1}) for _ in range(9)]
+    rig.settle()
+    work_through(rig, worker, 3, lambda: rig.ledger.refusal({}))
+    if news == "stop":
+        rig.ledger.revoke([sent[3]], 15, 60)
+    elif news == "eviction":
+        rig.ledger.drain("a", True, evict=True)
+    worker.fault, worker.closing = "no fork" if news == "fault" else None, news == "closing"
+    replies = [rig.ledger.refusal({}) or worker.sync() for _ in range(3)]
+    worker.fault = None
+    rig.ledger.refusal({})
+    worker.end(sent[3])
+    worker.sync(lose_reply=True)
+    rig.ledger.refusal({})
+    worker.sync()
+
+    assert [bool(x.stops) for x in replies] == [news == "stop"] * 3
+    assert [bool(x.evicted) for x in replies] == [news == "eviction"] * 3
+    assert list(worker.held) == ([] if news in ("eviction", "closing") else [sent[4]])
+    rig.books().check()

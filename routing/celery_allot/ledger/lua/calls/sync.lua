@@ -6,7 +6,7 @@
 local BYTES = 2 ^ 20
 local REVIEW_SECONDS = 3
 
-local worker = workers.get(args.id)
+local worker = pulses.get(args.id)
 if not worker or worker.dead then
   return { pack({ status = workers.is_dead(args.id) and 'dead' or 'report' }) }
 end
@@ -61,7 +61,7 @@ local function with_news()
   end
   if wants_room or args.kept then reply.host = leftovers.beside(worker) end
   reply.idle = meta.idle and idle.due_for(worker)
-  workers.save_sync(worker, claimed)
+  pulses.save(worker, claimed)
   return reply
 end
 

@@ -1,8 +1,6 @@
 -- Workers: who is alive, what each can run, and its queue.
 
-local get, put, drop, own = store.table('workers', {
-  layer = function(worker) return { seq = worker.seq, heard = worker.heard, claimed = worker.claimed } end,
-})
+local get, put = pulses.get_whole, pulses.put
 local caller, for_caller
 on_each_call(function() caller = nil end)
 
@@ -10,11 +8,16 @@ on_each_call(function() caller = nil end)
 workers.CLAIMS = 24
 
 workers.profile, workers.put_profile, workers.drop_profile = store.table('profiles')
-workers.get, workers.put, workers.drop = get, put, drop
+workers.get, workers.put, workers.drop = get, put, pulses.drop
 
-local queue_of = memos.of(function(id) return prefix .. 'queue:' .. id end)
+local function queue_of(id)
+  return prefix .. 'queue:' .. id
+end
+
 -- The key of the leases of a worker; or with `@` before its name, of those on a host that have no worker.
-workers.held_by = memos.of(function(holder) return prefix .. 'held:' .. holder end)
+function workers.held_by(holder)
+  return prefix .. 'held:' .. holder
+end
 
 -- What a worker brings to its host stays encoded in its record, since no sync needs it.
 function workers.declare(offer)
@@ -89,7 +92,7 @@ end
 
 -- Nothing is granted while a journal is open, so one look will do for all the syncs of a worker there.
 function workers.has_grants(id)
-  return not (own.layered and own.layered[id]) and call('EXISTS', queue_of(id)) == 1
+  return not pulses.is_unwritten(id) and call('EXISTS', queue_of(id)) == 1
 end
 
 -- Returns the next submission of the caller's queue, at the end of which are this call's own grants.
@@ -158,10 +161,4 @@ end
 function workers.renew(worker)
   workers.hear(worker)
   put(worker.id, worker)
-end
-
--- At the end of its sync. Whoever has changed another of its fields has put it.
-function workers.save_sync(worker, claimed)
-  worker.claimed = claimed
-  store.put_layer(own, worker.id)
 end

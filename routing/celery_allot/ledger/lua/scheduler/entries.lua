@@ -35,7 +35,7 @@ end
 
 -- Has a new call that the scheduler has left waiting written as an entry if it can be one, so that a slot can pull it.
 function entries.keep(task, head, entry)
-  if task.state ~= 'waiting' or not entries.line_for(entries.line_in(head)) then return end
+  if task.state ~= 'waiting' or task.is_superseded or not entries.line_for(entries.line_in(head)) then return end
   task.ready = task.at
   tasks.seal(task, (lines.stamped(entry, task.at, task.seq)))
 end

@@ -41,7 +41,8 @@ end
 -- Ends the slot's call, whose release and ending are layers of its entry in the history, and puts `uid` in its place.
 local function pass_on(slot, worker, spent, id, release, ending, uid, entry, state)
   local was, place = slot.uid, #old + 1
-  history.add_bytes(slot.entry .. slot.lease .. slot.state .. release .. ending)
+  history.add_bytes(slot.stored and slots.use_up(slot, release, ending)
+    or slot.entry .. slot.lease .. slot.state .. release .. ending)
   if not slot.was then
     moved[#moved + 1], slot.was, slot.worker, slot.spent = slot, was, worker, spent
     starts.end_written(spent, slot.token)
@@ -62,9 +63,12 @@ function pulls.write()
   for i = 1, #old do notes[old[i]] = nil end
   for i, slot in ipairs(moved) do
     local worker = slot.worker
-    if not joined[worker] then joined[worker], left[worker] = {}, {} end
-    table.insert(joined[worker], slot.uid)
-    table.insert(left[worker], slot.was)
+    if joined[worker] then
+      table.insert(joined[worker], slot.uid)
+      table.insert(left[worker], slot.was)
+    else
+      joined[worker], left[worker] = { slot.uid }, { slot.was }
+    end
     written[2 * i - 1], written[2 * i], slot.was = slot.uid, slots.record(slot), nil
     if slot.granted then workers.deliver(slot) end
   end
@@ -74,8 +78,9 @@ function pulls.write()
   call('HDEL', named.tasks, unpack(old))
   call('HSET', named.tasks, unpack(written))
   for worker, uids in pairs(joined) do
-    call('SADD', workers.held_by(worker), unpack(uids))
-    call('SREM', workers.held_by(worker), unpack(left[worker]))
+    local key = workers.held_by(worker)
+    call('SADD', key, unpack(uids))
+    call('SREM', key, unpack(left[worker]))
   end
   forget()
 end
@@ -85,13 +90,13 @@ function pulls.may_wait()
 end
 
 -- Returns how many of the slots from the one at `first` on are of its line and may go on, now in `going`.
-local function gather(first, last, line, host, is_replay)
+local function gather(first, last, line, worker, is_replay)
   local id, found, is_free = ended[first].line, 0, line and (is_replay or meta.lines == 1 and not line.keys)
   for i = first, last do
     local slot = ended[i]
     if slot and slot.line == id then
       ended[i] = false
-      if is_free or line and slots.may_go_on(slot, line, line.seq, host) then
+      if is_free or line and slots.may_go_on(slot, line, line.seq, worker) then
         found = found + 1
         going[2 * found - 1], going[2 * found] = i, slot
       end
@@ -125,7 +130,7 @@ local function pull(line, found, worker, finished, releases, is_done, is_replay)
   for i = 1, found do
     local place, slot = going[2 * i - 1], going[2 * i]
     if pulled == most or not seq or meta.revokes and tasks.is_revoked(unpack_one(entry).id) then break end
-    if (pulled == 0 or meta.lines == 1 or is_replay or slots.may_go_on(slot, line, seq, worker.host))
+    if (pulled == 0 or meta.lines == 1 or is_replay or slots.may_go_on(slot, line, seq, worker))
       and tasks.let_go(uid, slot.uid) then
       count, pulled, served, is_done[place] = count + 1, pulled + 1, seq, true
       new[count], occupied[count] = uid, slot
@@ -165,7 +170,7 @@ local function pull_all(worker, finished, releases, is_done, is_replay)
     for i = 1, last do
       if ended[i] then
         local line = not wakes.are_pending() and lines.get(ended[i].line)
-        local found = gather(i, last, line, worker.host, is_replay)
+        local found = gather(i, last, line, worker, is_replay)
         if found > 0 then pull(line, found, worker, finished, releases, is_done, is_replay) end
       end
     end
@@ -241,5 +246,5 @@ function pulls.replay(item)
   worker.seq = item.seq
   workers.hear(worker)
   assert(pull_all(worker, finished, parts, {}, true) == #finished / 3, 'a pull of the journal cannot be made again')
-  workers.save_sync(worker, { unpack(new, 1, count) })
+  pulses.save(worker, { unpack(new, 1, count) })
 end

@@ -61,14 +61,19 @@ function slots.claim(task)
   if task.slot and not (task.party or task.stop or task.notice or task.is_superseded or task.is_sender) then
     local first, calls = struct.unpack('>' .. RUN, task.slot)
     local slot = { uid = task.uid, line = lines.id_of(task), first = first, calls = calls, token = task.token }
-    slot.lease = pack({
+    local lease = {
       host = task.host, worker = task.worker, needs = task.needs, devices = task.devices, fence = task.fence,
       lasts = task.lasts, spends = task.spends, use = task.use,
-    })
-    slot.entry, slot.state, slot.digest = '', pack(task), digest_of(slot.lease)
+    }
+    -- For a moment it lacks what the other layers have.
+    task.slot, task.token = nil, nil
+    for field in pairs(lease) do task[field] = nil end
+    slot.entry, slot.lease, slot.state = '', pack(lease), pack(task)
+    records.overlay(task, lease)
+    slot.digest = digest_of(slot.lease)
     local raw = slots.record(slot)
     tasks.seal(task, raw)
-    task.slot, notes[task.uid] = string.sub(raw, -SLOT_BYTES), slot
+    task.slot, task.token, notes[task.uid] = string.sub(raw, -SLOT_BYTES), slot.token, slot
     store.remember(2 * #raw)
   end
   return tasks.bytes(task)
@@ -83,9 +88,16 @@ local function read(uid)
   if not lease or digest_of(lease) ~= digest then return nil end
   store.remember(2 * #raw)
   return {
-    uid = uid, token = token, first = first, calls = calls, line = line, digest = digest,
-    entry = string.sub(raw, 1, from - 1), lease = lease, state = string.sub(raw, to + 1, -LAYER_BYTES - 1),
+    uid = uid, token = token, first = first, calls = calls, line = line, digest = digest, lease = lease, stored = raw,
+    entry = nil, state = nil,
   }
+end
+
+-- The layers of a slot that was read and has yet to pull, and two more. Each string costs Lua by its length.
+function slots.use_up(slot, release, ending)
+  local stored = slot.stored
+  slot.stored = nil
+  return struct.pack('c' .. store.digits(#stored - LAYER_BYTES) .. 'c0c0', stored, release, ending)
 end
 
 -- The slot of the call that has this token, unless it is recalled or the call's record has changed.
@@ -130,7 +142,7 @@ local rival, rival_of
 on_each_call(function() rival_of = nil end)
 
 -- Whether a slot may take its line's call at the place `seq`.
-function slots.may_go_on(slot, line, seq, host)
+function slots.may_go_on(slot, line, seq, worker)
   local age = now - slot.first
   if line.keys and age > slots.LONGEST then return false end
   if meta.lines == 1 then return true end
@@ -139,7 +151,7 @@ function slots.may_go_on(slot, line, seq, host)
   local is_in_quantum = age <= quanta * QUANTUM and slot.first > (meta.newest or 0)
     and slot.calls < math.min(by_backlog, quanta * MOST_CALLS)
   if is_in_quantum and (meta.top or 0) >= (line.shape.priority or 0) then return true end
-  if rival_of ~= line then rival, rival_of = slots.oldest_rival(line, plans.of(line.shape), host), line end
+  if rival_of ~= line then rival, rival_of = slots.oldest_rival(line, plans.of(line.shape), worker.host), line end
   if rival == math.huge or not line.keys and waiting.order_of(line, seq) < rival then return true end
   return is_in_quantum and waiting.priority_at(rival) >= (line.shape.priority or 0)
 end

@@ -4,7 +4,7 @@
 -- stamp with its place and time. Nothing decodes an entry, unless the scheduler comes to it.
 
 local get, put, drop, own = store.table('lines', {
-  layer = function(line) return { head = line.head, seq = line.seq } end,
+  layer = function(line) return pack({ head = line.head, seq = line.seq }) end,
 })
 
 -- A layer with the fields `state`, `seq`, `at` and `ready`.

@@ -119,6 +119,13 @@ function records.are_equal(a, b)
   return true
 end
 
+function records.has_any(record, fields)
+  for field in pairs(fields) do
+    if record[field] then return true end
+  end
+  return false
+end
+
 -- A copy, with one field changed.
 function records.with(record, field, value)
   local copy = {}

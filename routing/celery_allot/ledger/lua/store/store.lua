@@ -56,11 +56,12 @@ end
 
 -- Reads `meta`, and returns the format that is stored.
 function store.open()
-  local is_own, mark, raw = left_key == keys[1] and remembered < MOST_BYTES, left_mark, left_raw
+  local is_own, mark, raw = left_key == keys[1], left_mark, left_raw
   meta, left_mark, left_raw = left_meta, nil, nil
   if is_own and mark and call('HGET', keys[1], 'journal') == mark then return FORMAT end
   local stored = call('HMGET', keys[1], 'format', 'state', 'seq', 'journal')
-  local is_current = is_own and stored[2] == raw and stored[1] == FORMAT and stored[3] and not stored[4]
+  local is_current = is_own and remembered < MOST_BYTES and stored[2] == raw and stored[1] == FORMAT and stored[3]
+    and not stored[4]
   meta_raw, stored_seq = stored[2], tonumber(stored[3])
   journal.reset(stored[4])
   local format = is_current and FORMAT or read_meta(stored[1])
@@ -77,18 +78,21 @@ function store.has_had_another()
   return (first_born[keys[1]] or meta.born) ~= meta.born
 end
 
+-- Returns a record that may have a layer, and its bytes without that.
+function store.read_layered(raw)
+  local ends, record = cmsgpack.unpack_one(raw)
+  if ends < 0 then return record, raw end
+  return records.overlay(record, (select(2, cmsgpack.unpack_one(raw, ends)))), string.sub(raw, 1, ends)
+end
+
 -- Returns the records that the hash `name` holds, as get, put and drop functions. The options:
 --   is_counted   a lost record would pass for one that is rightly absent, and so let a limit be exceeded
 --   is_open      it is also written directly, so what is absent is looked up again
 --   read, write  instead of the usual decoding and encoding
---   layer        gives the fields of a record that `store.put_layer` writes
+--   layer        packs the fields that `store.put_layer` writes. `read` then gives what `store.read_layered` does
 function store.table(name, options)
   local own = options or {}
-  local read = own.read or own.layer and function(raw, id)
-    local ends, record = cmsgpack.unpack_one(raw)
-    own.wholes[id] = ends > 0 and string.sub(raw, 1, ends) or raw
-    return ends > 0 and records.overlay(record, (select(2, cmsgpack.unpack_one(raw, ends)))) or record
-  end or unpack_one
+  local read = own.read or own.layer and store.read_layered or unpack_one
   own.name = name
   store.on_forget(function() own.cache, own.raws, own.wholes, own.changed, own.layered = {}, {}, {}, nil, nil end)
   local function get(id)
@@ -98,7 +102,7 @@ function store.table(name, options)
     if not raw and own.is_counted and meta.counts and meta.counts[name] then
       assert(call('HLEN', prefix .. name) >= meta.counts[name], name .. ' has lost a record')
     end
-    record = raw and read(raw, id)
+    if raw and own.layer then record, own.wholes[id] = read(raw, id) else record = raw and read(raw, id) end
     if not record and own.is_open then return nil end
     own.cache[id], own.raws[id], remembered = record, raw, remembered + ENTRY_BYTES + (raw and #raw or 0)
     return record or nil
@@ -123,7 +127,7 @@ local function write_layers(own)
   local written = {}
   for id in pairs(own.layered) do
     if not (own.changed and own.changed[id]) then
-      own.raws[id] = own.wholes[id] .. pack(own.layer(own.cache[id]))
+      own.raws[id] = own.wholes[id] .. own.layer(own.cache[id])
       written[#written + 1], written[#written + 2] = id, own.raws[id]
     end
   end

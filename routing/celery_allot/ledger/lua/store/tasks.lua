@@ -94,7 +94,7 @@ function tasks.count_new(uids, ids)
 end
 
 -- Stores the id and the message of a call whose record is to follow, unless it was made already or its id is taken.
--- Should that record never come, the call fails as a stray.
+-- Should that record never come, the message is set aside as a stray.
 function tasks.list_new(uid, id, message)
   if tasks.is_buried(uid) or call('HSETNX', named.ids, id, uid) == 0 then return false end
   if call('HSETNX', named.messages, uid, message) == 1 then return true end
