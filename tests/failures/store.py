@@ -58,8 +58,16 @@ def _fork_badly(fork=os.fork):
     return fork()
 
 
+def _hang_in_a_fork():
+    from billiard.process import current_process
+
+    if current_process().name == "AllotConsumer" and _sickness() == "fork hook hangs":
+        time.sleep(600)
+
+
 app = make(*json.loads(os.environ.get(CODE, "[{}, {}]")))
 
 if os.environ.get(SICKNESS):
     signals.worker_process_init.connect(_start_badly)
     os.fork = _fork_badly
+    os.register_at_fork(after_in_child=_hang_in_a_fork)

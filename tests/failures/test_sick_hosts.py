@@ -31,7 +31,12 @@ def host_named(fleet, name):
 
 @pytest.mark.parametrize(
     ("how", "cause"),
-    [("exits", "exit status 3"), ("hangs", "hung for over"), ("cannot fork", "forking failed")],
+    [
+        ("exits", "exit status 3"),
+        ("hangs", "hung for over"),
+        ("cannot fork", "forking failed"),
+        ("fork hook hangs", "a fork hook hangs"),
+    ],
 )
 def test_a_host_that_cannot_start_tasks_is_backed_off_and_tried_again(fleet, sickness, how, cause):
     worker, tasks = deploy_sick(fleet, sickness, how), fleet.producer(CODE).tasks

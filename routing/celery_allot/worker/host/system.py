@@ -10,7 +10,7 @@ import resource
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import psutil
@@ -43,6 +43,11 @@ def sleep(seconds: float) -> None:
     native("time", "sleep")(seconds)
 
 
+def close(descriptor: int) -> None:
+    """At once, where gevent would leave it to its loop."""
+    native("os", "close")(descriptor)
+
+
 def on_signal(signum: int, handler: Any) -> None:
     native("signal", "signal")(signum, handler)
 
@@ -69,37 +74,50 @@ def spawn(run: Callable[[], object]) -> int:
         os._exit(status)
 
 
-def spawn_leader(run: Callable[[], object]) -> int:
-    """As `spawn`, and returns once the process leads a group.
+@contextlib.contextmanager
+def spawn_leader(run: Callable[[], object], seconds: float) -> Iterator[int]:
+    """As `spawn`, for a process that leads a group. It calls `run` only after the block has ended.
 
     Linux may share the CPU by session, so there it gets one of its own. A go-between opens that,
     since a session's leader cannot call `setpgrp`, and dies with any terminal that it has opened.
     """
-    reader, writer = os.pipe()
+    ours, theirs = native("_socket", "socketpair")()
 
     def lead(go_between: int | None = None) -> None:
         os.setpgid(0, 0)
-        os.write(writer, b"%d" % os.getpid())
-        os.close(reader)
-        os.close(writer)
-        while os.getppid() == go_between:
-            sleep(0.0005)
-        run()
+        ours.close()
+        is_wanted = False
+        with contextlib.closing(theirs), contextlib.suppress(ConnectionError):
+            theirs.send(b"%d" % os.getpid())
+            is_wanted = bool(theirs.recv(1))
+        if is_wanted:
+            while os.getppid() == go_between:
+                sleep(0.0005)
+            run()
 
     def open_session() -> None:
         os.setsid()
         try:
             spawn(functools.partial(lead, os.getpid()))
         except OSError as error:
-            os.write(writer, str(error).encode())
+            theirs.send(str(error).encode())
 
-    with open(reader, "rb", buffering=0) as answers:
-        with open(writer, "wb"):
-            spawn(open_session if adopt_orphans() else lead)
-        answer = answers.read(1024).decode()
-    if not answer.isdigit():
-        raise ChildProcessError(answer or "the new process ended at once")
-    return int(answer)
+    with contextlib.closing(ours):
+        with contextlib.closing(theirs):
+            # An app may have set a default timeout for all sockets.
+            theirs.settimeout(None)
+            first = spawn(open_session if adopt_orphans() else lead)
+        ours.settimeout(seconds)
+        try:
+            answer = ours.recv(1024).decode()
+        except TimeoutError:
+            os.kill(first, signal.SIGKILL)
+            signal_group(first, signal.SIGKILL)
+            raise TimeoutError(f"it took over {seconds:g} s, as when a fork hook hangs") from None
+        if not answer.isdigit():
+            raise ChildProcessError(answer or "the new process ended at once")
+        yield int(answer)
+        ours.send(b".")
 
 
 def status_of(leaving: SystemExit) -> int:

@@ -11,6 +11,8 @@ import signal
 import sys
 from collections.abc import Collection
 
+from celery_allot.worker.host import system
+
 
 class Tripwires:
     def __init__(self) -> None:
@@ -23,7 +25,7 @@ class Tripwires:
             for end in ends:
                 fcntl.fcntl(end, fcntl.F_SETOWN, 0)
             for end in ends:
-                os.close(end)
+                system.close(end)
         for group in groups:
             if group not in self._pipes:
                 with contextlib.suppress(OSError):
@@ -33,7 +35,7 @@ class Tripwires:
         """In a fork, whose copies would keep them from tripping."""
         while self._pipes:
             for end in self._pipes.popitem()[1]:
-                os.close(end)
+                system.close(end)
 
     def _arm(self, group: int) -> None:
         if sys.platform == "linux":

@@ -51,8 +51,8 @@ class Channel:
         return messages
 
     def close(self) -> None:
-        os.close(self.fd)
-        os.close(self._write_fd)
+        system.close(self.fd)
+        system.close(self._write_fd)
 
 
 class _TaskEnd(Channel):
@@ -70,8 +70,8 @@ def pair() -> tuple[Channel, Channel]:
     try:
         up_read, up_write = os.pipe()
     except OSError:
-        os.close(down_read)
-        os.close(down_write)
+        system.close(down_read)
+        system.close(down_write)
         raise
     os.set_blocking(down_write, False)
     os.set_blocking(up_read, False)

@@ -146,6 +146,8 @@ class Guard:
                     entry.pid = 0 if entry.pid in gone else entry.pid
             system.sleep(0.005)
             system.reap()
+        # A process that hangs while it is forked has no entry.
+        descendants.kill_own()
         state.stopped = state.closing
         entries = state.entries[: state.entries_used]
         begun = [entry for entry in entries if entry.token and entry.stage > Stage.SENT]

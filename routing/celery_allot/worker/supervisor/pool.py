@@ -289,7 +289,6 @@ class Pool:
         def run() -> None:
             # The guard's handler would shut the whole worker down.
             system.on_signal(signal.SIGTERM, signal.SIG_DFL)
-            entry.pid = os.getpid()
             ours.close()
             self._tripwires.leave_behind()
             self._in_child()
@@ -312,13 +311,13 @@ class Pool:
                 on_failure.callback(self._shared.give_back, entry)
                 ours, theirs = channel.pair()
                 on_failure.callback(ours.close)
-                with contextlib.closing(theirs):
-                    pid = system.spawn_leader(run)
+                spawning = system.spawn_leader(run, self._setup.call_timeout)
+                with contextlib.closing(theirs), spawning as pid:
+                    entry.pid = pid
                 on_failure.pop_all()
         except (OSError, IndexError) as error:
             self.backoff.failed(f"forking failed ({error})", gpus)
             return None
-        entry.pid = pid
         process = Process(
             pid=pid,
             entry=entry,
