@@ -12,8 +12,6 @@
 -- What makes this cheap: no host fits a line in a host wait set, unless a wake for it is pending.
 
 local LOOKAHEAD, SCAN = 32, 96
--- So few that fit are found sooner by their sizes than among the oldest.
-local FEW = 6
 local stale = {}
 on_each_call(function() stale = next(stale) and {} or stale end)
 
@@ -103,10 +101,10 @@ local function next_up_to(wait_set, most, after, limit)
   return nil, ids[limit] and tonumber(call('ZSCORE', orders, ids[limit]))
 end
 
-local function oldest_of(wait_set, ids)
+local function oldest_of(ids)
   local oldest, first
-  for i, order in ipairs(ids[1] and call('ZMSCORE', prefix .. 'wait_set:' .. wait_set, unpack(ids)) or ids) do
-    order = tonumber(order)
+  for i = 1, #ids do
+    local order = wait_sets.line(ids[i]).order
     if not first or order < first then oldest, first = ids[i], order end
   end
   return oldest, first
@@ -120,7 +118,7 @@ local function first_up_to(wait_set, most)
     if line.size <= most then return id, line.order end
   end
   if not oldest[LOOKAHEAD] then return nil end
-  return oldest_of(wait_set, call('ZREVRANGEBYSCORE', prefix .. 'sizes:' .. wait_set, most, '-inf',
+  return oldest_of(call('ZREVRANGEBYSCORE', prefix .. 'sizes:' .. wait_set, most, '-inf',
     'LIMIT', '0', store.digits(LOOKAHEAD)))
 end
 
@@ -136,7 +134,7 @@ function wait_sets.first_fitting(wait_set, free, cursor)
     local limit = cursor and SCAN or LOOKAHEAD
     local id, order
     if small <= limit then
-      id, order = oldest_of(wait_set, call('ZRANGEBYSCORE', sizes, '-inf', most))
+      id, order = oldest_of(call('ZRANGEBYSCORE', sizes, '-inf', most))
     else
       id, order = next_up_to(wait_set, most, cursor, limit)
     end
@@ -144,7 +142,7 @@ function wait_sets.first_fitting(wait_set, free, cursor)
     if left >= most then return id, order, not id end
     most = left
   end
-  if least == most and small <= FEW then return oldest_of(wait_set, call('ZRANGEBYSCORE', sizes, '-inf', most)) end
+  if least == most and small <= LOOKAHEAD then return oldest_of(call('ZRANGEBYSCORE', sizes, '-inf', most)) end
   if least > 0 then return first_up_to(wait_set, least) end
 end
 
