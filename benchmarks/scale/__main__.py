@@ -54,8 +54,8 @@ def _rows(plain: Fleet, quick: bool) -> Iterator[Row]:
             partial(usual, hosts=hosts, cap=2 * hosts),
         ),
         f"10 to {keys:,} keys": (partial(grants.keys, count=10), partial(grants.keys, count=keys)),
-        f"10 to {sizes:,} memory sizes": (
-            partial(grants.sizes, count=10),
+        f"1 to {sizes:,} memory sizes": (
+            partial(grants.sizes, count=1),
             partial(grants.sizes, count=sizes),
         ),
     }

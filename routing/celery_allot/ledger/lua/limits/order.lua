@@ -64,7 +64,7 @@ end
 
 local function ordered_labels(task)
   local found, known = {}, task.ordered or NONE
-  for _, bundle in ipairs(store.constant(task.shape).bundles) do
+  for _, bundle in ipairs(store.constant(task.shape, task.line).bundles) do
     for label in pairs(bundle.needs) do
       found[label] = known[label] or (labels.spec(label) or NONE).ordered or nil
     end

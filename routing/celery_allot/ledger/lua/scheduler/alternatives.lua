@@ -30,7 +30,7 @@ end
 
 -- The same for a call of a line whose amounts vary. Few calls ask for the same, so its plans are not remembered.
 function alternatives.plans_of_call(task)
-  local shape = store.constant(task.shape)
+  local shape = store.constant(task.shape, true)
   return shape.alternatives and alternatives.options(shape) or { plans.make(shape) }
 end
 

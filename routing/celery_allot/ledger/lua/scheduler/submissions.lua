@@ -14,7 +14,7 @@ function submissions.refusal(given, is_refusable)
   local refused = given.over and submissions.above_limits(given.over, given.within)
     or given.within and reservations.refusal(unpack_one(given.within))
   if refused or not is_refusable or given.after or given.continues then return refused end
-  local shape = store.constant(given.shape)
+  local shape = store.constant(given.shape, given.line)
   for _, gate in ipairs((given.line and plans.make(shape) or plans.of(shape)).gates) do
     refused = refused or gate.kind.refuses and gate.kind.refuses(gate.label, gate.value)
   end
@@ -41,7 +41,7 @@ function submissions.add(given, is_refusable)
     run = given.run, lane = given.lane,
   }
   local before = given.after and tasks.get(given.after)
-  local shape = store.constant(given.shape)
+  local shape = store.constant(given.shape, given.line)
   senders.note_call(shape.parent)
   senders.note_call((shape.within or NONE).sub)
   for _, uid in ipairs(given.senders or NONE) do senders.note_call(uid) end

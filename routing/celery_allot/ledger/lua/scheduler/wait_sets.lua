@@ -102,20 +102,20 @@ local function next_up_to(wait_set, most, after, limit)
 end
 
 local function oldest_of(ids)
-  local oldest, first
+  local get, oldest, first = lines.get, nil, math.huge
   for i = 1, #ids do
-    local order = wait_sets.line(ids[i]).order
-    if not first or order < first then oldest, first = ids[i], order end
+    local order = get(ids[i]).order
+    if order < first then oldest, first = ids[i], order end
   end
-  return oldest, first
+  return oldest, oldest and first
 end
 
 -- The oldest line of a size up to `most`; or, where thousands are, perhaps the oldest of the largest.
 local function first_up_to(wait_set, most)
   local oldest = call('ZRANGE', prefix .. 'wait_set:' .. wait_set, '0', store.digits(LOOKAHEAD - 1))
-  for _, id in ipairs(oldest) do
-    local line = wait_sets.line(id)
-    if line.size <= most then return id, line.order end
+  for i = 1, #oldest do
+    local line = lines.get(oldest[i])
+    if line.size <= most then return line.id, line.order end
   end
   if not oldest[LOOKAHEAD] then return nil end
   return oldest_of(call('ZREVRANGEBYSCORE', prefix .. 'sizes:' .. wait_set, most, '-inf',

@@ -29,7 +29,7 @@ local function are_amounts(amounts)
 end
 
 local is_shape = memos.of(function(raw)
-  local shape = store.constant(raw)
+  local shape = store.constant(raw, true)
   for _, bundles in ipairs({ shape.bundles, shape.alternatives }) do
     for i = 1, #bundles do
       if not are_amounts(bundles[i].needs) then return false end

@@ -7,7 +7,7 @@
 -- Encoding costs as much. So the few fields that change with each pull are written as a layer: a second map
 -- behind the bytes that the record last had as a whole.
 
-local MOST_BYTES, ENTRY_BYTES = 2 ^ 20, 100
+local MOST_BYTES, RECENT_BYTES, ENTRY_BYTES = 2 ^ 20, 2 ^ 14, 100
 
 local META_LAYER = '>c8I8c6I8c7I8c7I8c9I8c19I8'
 
@@ -28,15 +28,23 @@ function store.remember(bytes)
 end
 
 local constants
+local recent, recent_bytes = {}, 0
 store.on_forget(function() constants = {} end)
 
--- Decodes bytes that come again and again. Nobody may change the result.
-function store.constant(raw)
-  if not constants[raw] then
-    constants[raw] = unpack_one(raw)
+-- Decodes bytes that come again and again. Nobody may change the result. Of those that `may_be_rare`, such as
+-- the shape of a call whose amounts vary, only the last few are kept, since a large heap slows every call.
+function store.constant(raw, may_be_rare)
+  local found = constants[raw] or may_be_rare and recent[raw]
+  if found then return found end
+  found = unpack_one(raw)
+  if may_be_rare then
+    if recent_bytes > RECENT_BYTES then recent, recent_bytes = {}, 0 end
+    recent[raw], recent_bytes = found, recent_bytes + ENTRY_BYTES + #raw
+  else
+    constants[raw] = found
     store.remember(#raw)
   end
-  return constants[raw]
+  return found
 end
 
 local function read_meta(format)
