@@ -152,11 +152,22 @@ local function examine(line, host, is_woken)
   end
 end
 
+-- The line's hold-back, if a change of this host means nothing to it.
+local function hold_elsewhere(line, host)
+  local hold = host and line.hold
+  return hold and not (hold.limits[1] or hold.lenders or usage.own_hold(host.hold, line.id)) and hold
+end
+
+-- `elsewhere` is what the above gave before the look.
+local function needs_review(line, host, elsewhere)
+  return line.hold and not (elsewhere and elsewhere == hold_elsewhere(line, host))
+end
+
 -- Returns what `grants.examine` does.
-local function examine_and_review(line, host, is_woken)
+local function examine_and_review(line, host, is_woken, elsewhere)
   local order = line.order
   local result = examine(line, host, is_woken)
-  if line.varies and line.hold and varying.review_hold(line) then return 'moved' end
+  if line.varies and needs_review(line, host, elsewhere) and varying.review_hold(line) then return 'moved' end
   if meta.preemptible and lines.get(line.id) then
     if line.order ~= order or not line.wait_set then
       preemption.look_soon(line)
@@ -164,7 +175,7 @@ local function examine_and_review(line, host, is_woken)
       return 'moved'
     end
   end
-  if line.hold and line.hold.hosts[1] then backfill.review(line) end
+  if needs_review(line, host, elsewhere) and line.hold.hosts[1] then backfill.review(line) end
   return line.order ~= order and 'moved' or result
 end
 
@@ -176,8 +187,8 @@ function grants.examine(line, host, is_woken)
     if not is_woken then wakes.line(line) end
     return 'moved'
   end
-  local result = 'moved'
-  if line.victims then preemption.examine(line) else result = examine_and_review(line, host, is_woken) end
-  if line.hold then senders.review(line) end
+  local result, elsewhere = 'moved', hold_elsewhere(line, host)
+  if line.victims then preemption.examine(line) else result = examine_and_review(line, host, is_woken, elsewhere) end
+  if needs_review(line, host, elsewhere) then senders.review(line) end
   return result
 end

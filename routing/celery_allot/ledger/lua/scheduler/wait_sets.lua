@@ -12,8 +12,21 @@
 -- What makes this cheap: no host fits a line in a host wait set, unless a wake for it is pending.
 
 local LOOKAHEAD, SCAN = 32, 96
+-- A wait set of so few lines is searched sooner in memory than through Redis.
+local FEW = 128
 local stale = {}
 on_each_call(function() stale = next(stale) and {} or stale end)
+
+-- By wait set: the `count` of its lines, and their `sizes`, by line.
+local known
+store.on_forget(function() known = {} end)
+
+local function note(line, size)
+  local few = known[line.wait_set]
+  if not few then return end
+  few.sizes[line], few.count = size, few.count + (size and 1 or -1)
+  if few.count > FEW then known[line.wait_set] = nil end
+end
 
 function wait_sets.of_limit(id, is_exempt)
   return is_exempt and 'exempt:' .. id or id
@@ -43,6 +56,7 @@ end
 function wait_sets.leave(line)
   if not line.wait_set then return end
   count(line, -1)
+  note(line, nil)
   ranking.remove(line)
   call('ZREM', prefix .. 'wait_set:' .. line.wait_set, line.id)
   call('ZREM', prefix .. 'sizes:' .. line.wait_set, line.id)
@@ -67,6 +81,7 @@ function wait_sets.enter(line, wait_set, size, indexes)
   causes.change(line, wait_set)
   line.wait_set, line.size, line.indexes = wait_set, size, indexes
   count(line, 1)
+  note(line, size)
   call('ZADD', prefix .. 'sizes:' .. wait_set, store.digits(size), line.id)
   wait_sets.reorder(line, true)
   line.called_at = nil
@@ -101,25 +116,52 @@ local function next_up_to(wait_set, most, after, limit)
   return nil, ids[limit] and tonumber(call('ZSCORE', orders, ids[limit]))
 end
 
-local function oldest_of(ids)
-  local get, oldest, first = lines.get, nil, math.huge
-  for i = 1, #ids do
-    local order = get(ids[i]).order
-    if order < first then oldest, first = ids[i], order end
+local function oldest_of(wait_set, ids)
+  local oldest, first
+  for i, order in ipairs(ids[1] and call('ZMSCORE', prefix .. 'wait_set:' .. wait_set, unpack(ids)) or ids) do
+    order = tonumber(order)
+    if not first or order < first then oldest, first = ids[i], order end
   end
-  return oldest, oldest and first
+  return oldest, first
 end
 
 -- The oldest line of a size up to `most`; or, where thousands are, perhaps the oldest of the largest.
 local function first_up_to(wait_set, most)
   local oldest = call('ZRANGE', prefix .. 'wait_set:' .. wait_set, '0', store.digits(LOOKAHEAD - 1))
-  for i = 1, #oldest do
-    local line = lines.get(oldest[i])
-    if line.size <= most then return line.id, line.order end
+  for _, id in ipairs(oldest) do
+    local line = wait_sets.line(id)
+    if line.size <= most then return id, line.order end
   end
   if not oldest[LOOKAHEAD] then return nil end
-  return oldest_of(call('ZREVRANGEBYSCORE', prefix .. 'sizes:' .. wait_set, most, '-inf',
+  return oldest_of(wait_set, call('ZREVRANGEBYSCORE', prefix .. 'sizes:' .. wait_set, most, '-inf',
     'LIMIT', '0', store.digits(LOOKAHEAD)))
+end
+
+local function sizes_if_few(wait_set)
+  local orders = prefix .. 'wait_set:' .. wait_set
+  if not known[wait_set] and call('ZCARD', orders) <= FEW then
+    local ids, found = call('ZRANGE', orders, '0', '-1'), {}
+    for _, id in ipairs(ids) do
+      local line = wait_sets.line(id)
+      found[line] = line.size
+    end
+    known[wait_set] = { sizes = found, count = #ids }
+    store.remember(0)
+    search.count_looks(#ids)
+  end
+  return (known[wait_set] or NONE).sizes
+end
+
+local function first_among(few, most, free)
+  local first
+  for line, size in next, few do
+    if size <= most and not (first and first.order < line.order) then first = line end
+  end
+  if not first then return nil end
+  local left = free(first.order)
+  if left <= 0 then return nil end
+  if first.size <= left then return first.id, first.order end
+  return first_among(few, left, free)
 end
 
 -- Returns a line whose size is at most `free(order)`, and its order. Lines that are older than a
@@ -127,14 +169,16 @@ end
 -- the last result is true, and the order is the `cursor` for the next.
 function wait_sets.first_fitting(wait_set, free, cursor)
   local sizes, most = prefix .. 'sizes:' .. wait_set, free(-1)
-  local small = most > 0 and call('ZCOUNT', sizes, '-inf', most) or 0
+  local small = most <= 0 and 0 or not known[wait_set] and call('ZCOUNT', sizes, '-inf', most)
   if small == 0 then return nil end
+  local few = sizes_if_few(wait_set)
+  if few then return first_among(few, most, free) end
   local least = free(math.huge)
   while least < most do
     local limit = cursor and SCAN or LOOKAHEAD
     local id, order
     if small <= limit then
-      id, order = oldest_of(call('ZRANGEBYSCORE', sizes, '-inf', most))
+      id, order = oldest_of(wait_set, call('ZRANGEBYSCORE', sizes, '-inf', most))
     else
       id, order = next_up_to(wait_set, most, cursor, limit)
     end
@@ -142,7 +186,6 @@ function wait_sets.first_fitting(wait_set, free, cursor)
     if left >= most then return id, order, not id end
     most = left
   end
-  if least == most and small <= LOOKAHEAD then return oldest_of(call('ZRANGEBYSCORE', sizes, '-inf', most)) end
   if least > 0 then return first_up_to(wait_set, least) end
 end
 

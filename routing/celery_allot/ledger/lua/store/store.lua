@@ -7,7 +7,7 @@
 -- Encoding costs as much. So the few fields that change with each pull are written as a layer: a second map
 -- behind the bytes that the record last had as a whole.
 
-local MOST_BYTES, RECENT_BYTES, ENTRY_BYTES = 2 ^ 20, 2 ^ 14, 100
+local MOST_BYTES, RECENT_BYTES, ENTRY_BYTES = 2 ^ 20, 2 ^ 13, 100
 
 local META_LAYER = '>c8I8c6I8c7I8c7I8c9I8c19I8'
 
