@@ -6,6 +6,9 @@ import pytest
 
 from tests.ledger.rig import overtakers
 
+# A small wait set is searched in memory, and a large one through Redis.
+MANY = pytest.mark.parametrize("many", [100, 150])
+
 
 def test_priority_comes_first_and_then_age_even_before_any_worker_is_up(rig):
     uids = [rig.send({"cpu": 1, "memory": n + 1}, priority=n % 3) for n in range(30)]
@@ -151,21 +154,36 @@ def test_a_task_that_never_started_goes_back_to_its_place(rig):
     assert rig.running() == {first: "b"}
 
 
-def test_a_small_task_is_found_behind_many_sizes_that_do_not_fit(rig):
+@MANY
+def test_a_small_task_is_found_behind_many_sizes_that_do_not_fit(rig, many):
     rig.join("a", memory=1000)
     rig.send({"memory": 990})
     small = rig.send({"memory": 10})
-    for size in range(100):
+    for size in range(many):
         rig.send({"memory": 1001 + size})
     last = rig.send({"memory": 9})
     rig.end(small)
     assert last in rig.running()
 
 
-def test_a_request_older_than_a_hold_back_is_found_behind_many_that_do_not_fit(rig):
+def test_of_a_hundred_sizes_the_oldest_that_fits_goes_next(rig):
+    rig.join("a", memory=1000)
+    rig.send({"memory": 900})
+    running = rig.send({"memory": 100})
+    for size in range(40):
+        rig.send({"memory": 1001 + size})
+    fitting = [rig.send({"memory": 51 + size * 0.8}) for size in range(60)]
+    for uid in fitting:
+        rig.end(running)
+        assert uid in rig.running()
+        running = uid
+
+
+@MANY
+def test_a_request_older_than_a_hold_back_is_found_behind_many_that_do_not_fit(rig, many):
     rig.join("a", cpu=2, memory=100)
     first, _ = rig.send({"memory": 40}), rig.send({"cpu": 1, "memory": 20})
-    for extra in range(40):
+    for extra in range(many):
         rig.send({"memory": 81 + extra / 10})
     older = rig.send({"memory": 70})
     rig.send({"cpu": 2, "memory": 30})
@@ -175,10 +193,11 @@ def test_a_request_older_than_a_hold_back_is_found_behind_many_that_do_not_fit(r
     assert older in rig.running()
 
 
-def test_a_hold_back_on_slots_does_not_hide_an_older_request_behind_many_sizes(rig):
+@MANY
+def test_a_hold_back_on_slots_does_not_hide_an_older_request_behind_many_sizes(rig, many):
     rig.join("a", slots=3, memory=100)
     first, _ = rig.send({"memory": 70}), rig.send({"api": 1})
-    for extra in range(40):
+    for extra in range(many):
         rig.send({"memory": 101 + extra})
     older = rig.send({"memory": 40})
     rig.send({"api": 4})
