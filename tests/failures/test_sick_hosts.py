@@ -35,7 +35,7 @@ def host_named(fleet, name):
         ("exits", "exit status 3"),
         ("hangs", "hung for over"),
         ("cannot fork", "forking failed"),
-        ("fork hook hangs", "a fork hook hangs"),
+        ("fork hook hangs", "a slow fork hook"),
     ],
 )
 def test_a_host_that_cannot_start_tasks_is_backed_off_and_tried_again(fleet, sickness, how, cause):

@@ -113,7 +113,7 @@ def spawn_leader(run: Callable[[], object], seconds: float) -> Iterator[int]:
         except TimeoutError:
             os.kill(first, signal.SIGKILL)
             signal_group(first, signal.SIGKILL)
-            raise TimeoutError(f"it took over {seconds:g} s, as when a fork hook hangs") from None
+            raise TimeoutError(f"it took over {seconds:g} s, as with a slow fork hook") from None
         if not answer.isdigit():
             raise ChildProcessError(answer or "the new process ended at once")
         yield int(answer)

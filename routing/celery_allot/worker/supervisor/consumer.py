@@ -141,7 +141,7 @@ class Consumer:
     def _leave_behind(self) -> None:
         """In a new process: drops its copies of the consumer's connections."""
         if os.getppid() != self._pid:
-            # The guard may have cleared the shared state before this process had its entry.
+            # It has died, perhaps with the guard, and before this process had its tripwire.
             raise SystemExit
         for process in self._pool.by_pid.values():
             process.channel.close()

@@ -311,7 +311,9 @@ class Pool:
                 on_failure.callback(self._shared.give_back, entry)
                 ours, theirs = channel.pair()
                 on_failure.callback(ours.close)
-                spawning = system.spawn_leader(run, self._setup.call_timeout)
+                # No lease is renewed meanwhile.
+                seconds = min(self.backoff.patience, self._setup.period / 4)
+                spawning = system.spawn_leader(run, seconds)
                 with contextlib.closing(theirs), spawning as pid:
                     entry.pid = pid
                 on_failure.pop_all()

@@ -17,14 +17,16 @@ local FEW = 128
 local stale = {}
 on_each_call(function() stale = next(stale) and {} or stale end)
 
--- By wait set: the `count` of its lines, and their `sizes`, by line.
+-- By wait set: the `count` of its lines, and their `sizes` and `orders` by id.
 local known
 store.on_forget(function() known = {} end)
 
+-- With no `size`, the line is leaving.
 local function note(line, size)
-  local few = known[line.wait_set]
+  local few, id = known[line.wait_set], line.id
   if not few then return end
-  few.sizes[line], few.count = size, few.count + (size and 1 or -1)
+  few.count = few.count + (size and 1 or 0) - (few.sizes[id] and 1 or 0)
+  few.sizes[id], few.orders[id] = size, size and line.order
   if few.count > FEW then known[line.wait_set] = nil end
 end
 
@@ -72,6 +74,7 @@ function wait_sets.reorder(line, earlier)
     if id and order > line.order then wakes.revisit(line.wait_set) end
   end
   call('ZADD', prefix .. 'wait_set:' .. line.wait_set, store.digits(line.order), line.id)
+  note(line, line.size)
   stale[line.wait_set] = line.indexes
 end
 
@@ -81,7 +84,6 @@ function wait_sets.enter(line, wait_set, size, indexes)
   causes.change(line, wait_set)
   line.wait_set, line.size, line.indexes = wait_set, size, indexes
   count(line, 1)
-  note(line, size)
   call('ZADD', prefix .. 'sizes:' .. wait_set, store.digits(size), line.id)
   wait_sets.reorder(line, true)
   line.called_at = nil
@@ -137,30 +139,29 @@ local function first_up_to(wait_set, most)
     'LIMIT', '0', store.digits(LOOKAHEAD)))
 end
 
-local function sizes_if_few(wait_set)
+local function scores(key)
+  local listed, found = call('ZRANGE', key, '0', '-1', 'WITHSCORES'), {}
+  for i = 1, #listed, 2 do found[listed[i]] = tonumber(listed[i + 1]) end
+  return found
+end
+
+local function read_if_few(wait_set)
   local orders = prefix .. 'wait_set:' .. wait_set
-  if not known[wait_set] and call('ZCARD', orders) <= FEW then
-    local ids, found = call('ZRANGE', orders, '0', '-1'), {}
-    for _, id in ipairs(ids) do
-      local line = wait_sets.line(id)
-      found[line] = line.size
-    end
-    known[wait_set] = { sizes = found, count = #ids }
-    store.remember(0)
-    search.count_looks(#ids)
-  end
-  return (known[wait_set] or NONE).sizes
+  local length = call('ZCARD', orders)
+  if length > FEW then return nil end
+  known[wait_set] = { count = length, orders = scores(orders), sizes = scores(prefix .. 'sizes:' .. wait_set) }
+  store.remember(64 * length)
+  return known[wait_set]
 end
 
 local function first_among(few, most, free)
-  local first
-  for line, size in next, few do
-    if size <= most and not (first and first.order < line.order) then first = line end
+  local orders, oldest, first = few.orders, nil, math.huge
+  for id, size in next, few.sizes do
+    if size <= most and orders[id] < first then oldest, first = id, orders[id] end
   end
-  if not first then return nil end
-  local left = free(first.order)
+  local left = oldest and free(first) or 0
   if left <= 0 then return nil end
-  if first.size <= left then return first.id, first.order end
+  if few.sizes[oldest] <= left then return oldest, first end
   return first_among(few, left, free)
 end
 
@@ -171,7 +172,7 @@ function wait_sets.first_fitting(wait_set, free, cursor)
   local sizes, most = prefix .. 'sizes:' .. wait_set, free(-1)
   local small = most <= 0 and 0 or not known[wait_set] and call('ZCOUNT', sizes, '-inf', most)
   if small == 0 then return nil end
-  local few = sizes_if_few(wait_set)
+  local few = known[wait_set] or read_if_few(wait_set)
   if few then return first_among(few, most, free) end
   local least = free(math.huge)
   while least < most do
