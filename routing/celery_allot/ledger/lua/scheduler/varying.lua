@@ -110,8 +110,7 @@ end
 function varying.review_hold(line)
   local head, option = tasks.get(line.head), line.hold.option or 1
   if not head or has_no_less(bundles_of(line.shape)[option].needs, asked_by(head)[option].needs) then return false end
-  -- It is looked at with each release, so its plans are worth remembering.
-  if could_use(alternatives.plans_of(store.constant(head.shape))[option], line.hold) then return false end
+  if could_use(alternatives.plans_of_call(head)[option], line.hold) then return false end
   varying.pass_head(line)
   return true
 end

@@ -170,9 +170,11 @@ end
 -- the last result is true, and the order is the `cursor` for the next.
 function wait_sets.first_fitting(wait_set, free, cursor)
   local sizes, most = prefix .. 'sizes:' .. wait_set, free(-1)
-  local small = most <= 0 and 0 or not known[wait_set] and call('ZCOUNT', sizes, '-inf', most)
+  if most <= 0 then return nil end
+  if known[wait_set] then return first_among(known[wait_set], most, free) end
+  local small = call('ZCOUNT', sizes, '-inf', most)
   if small == 0 then return nil end
-  local few = known[wait_set] or read_if_few(wait_set)
+  local few = read_if_few(wait_set)
   if few then return first_among(few, most, free) end
   local least = free(math.huge)
   while least < most do
