@@ -37,10 +37,11 @@ LABELS = {
 # With these, a handful of tasks and hosts takes the paths that otherwise need thousands.
 SMALL_STEPS = (
     ("scheduler/scheduler", "STEPS, OPEN, PAGE = 4, 4, 2"),
-    ("scheduler/wait_sets", "LOOKAHEAD, SCAN, FEW = 2, 1, 2"),
+    ("scheduler/first_fit", "LOOKAHEAD, SCAN, FEW = 2, 1, 2"),
     ("scheduler/varying", "SINGLY, PAGE = 0, 2"),
     ("scheduler/slots", "BACKLOG_A_CALL, FEW_KEYS = 2, 2"),
     ("scheduler/idle", "STREAK, MOST = 1, 2"),
+    ("store/store", "LARGE_FLEET = 2"),
     ("store/inbox", "LEAST_BACKLOG = 1"),
     ("store/journal", "MOST = 3"),
     ("scheduler/entries", "MOST = 2"),

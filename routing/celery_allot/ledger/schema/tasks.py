@@ -230,7 +230,7 @@ class Task(Record, kw_only=True):
     sizes: list[str] = []
     line: str | None = None
     grain: int = 0
-    """If its amounts vary: its line, and how often it was set apart."""
+    """If its amounts vary: its line, and how finely that was set apart."""
     seq: int = 0
     """Its place in line."""
     at: int = 0

@@ -37,7 +37,7 @@ function peek.wait_set(wake)
   local id, order
   if wake.free then
     local is_cut_short
-    id, order, is_cut_short = wait_sets.first_fitting(wake.name, wake.free, wake.cursor)
+    id, order, is_cut_short = first_fit.find(wake.name, wake.free, wake.cursor)
     if is_cut_short then
       wake.cursor = store.digits(order)
       return '', order

@@ -5,7 +5,7 @@
 -- then moved a page at a time, and new ones go straight to the lines that those went to, which are `is_sifted`.
 
 -- How many leading bits the amounts of a line have in common, each time that a call is set apart.
-local GRAINS = { 2, 5, 8, 53 }
+local GRAINS = { 2, 6, 9, 53 }
 local SINGLY, PAGE = 2, 32
 
 local last_line, in_a_row
@@ -19,10 +19,24 @@ local function asked_by(task)
   return bundles_of(store.constant(task.shape, true))
 end
 
+-- Calls share a batch only if they share a line, and each line with a list of requests costs each release a look.
+local function need_few_lines(bundles)
+  return bundles[1].batch or bundles[2]
+end
+
+-- The coarsest is skipped where that saves moves, and adds few lines: each key would have its own.
+local function first_grain(bundles)
+  for _, label in ipairs(bundles[1].labels) do
+    if labels.family(label) ~= label then return 1 end
+  end
+  return need_few_lines(bundles) and 1 or 2
+end
+
 -- Returns its id and its grain.
 local function finer_line(task)
-  local grain, classes = (task.grain or 0) + 1, { task.line }
-  for _, bundle in ipairs(asked_by(task)) do
+  local bundles, classes = asked_by(task), { task.line }
+  local grain = task.grain and task.grain + 1 or first_grain(bundles)
+  for _, bundle in ipairs(bundles) do
     for _, label in ipairs(bundle.labels) do
       local fraction, exponent = math.frexp(bundle.needs[label])
       classes[#classes + 1] = store.digits(exponent) .. ' ' .. store.digits(fraction * 2 ^ GRAINS[grain])
@@ -76,8 +90,7 @@ end
 function varying.set_apart(head, line)
   local unfit = asked_by(head)
   in_a_row, last_line = last_line == line and in_a_row + 1 or 1, line
-  -- Calls share a batch only if they share a line, and each line with a list of requests costs each release a look.
-  local is_sifted = in_a_row > SINGLY and not (unfit[1].batch or unfit[2])
+  local is_sifted = in_a_row > SINGLY and not need_few_lines(unfit)
   local behind = is_sifted and call('ZRANGE', lines.key(line.id), '1', store.digits(PAGE)) or NONE
   move(head, line)
   for _, uid in ipairs(behind) do

@@ -11,24 +11,8 @@
 --
 -- What makes this cheap: no host fits a line in a host wait set, unless a wake for it is pending.
 
-local LOOKAHEAD, SCAN = 32, 96
--- A wait set of so few lines is searched sooner in memory than through Redis.
-local FEW = 128
 local stale = {}
 on_each_call(function() stale = next(stale) and {} or stale end)
-
--- By wait set: the `count` of its lines, and their `sizes` and `orders` by id.
-local known
-store.on_forget(function() known = {} end)
-
--- With no `size`, the line is leaving.
-local function note(line, size)
-  local few, id = known[line.wait_set], line.id
-  if not few then return end
-  few.count = few.count + (size and 1 or 0) - (few.sizes[id] and 1 or 0)
-  few.sizes[id], few.orders[id] = size, size and line.order
-  if few.count > FEW then known[line.wait_set] = nil end
-end
 
 function wait_sets.of_limit(id, is_exempt)
   return is_exempt and 'exempt:' .. id or id
@@ -58,7 +42,7 @@ end
 function wait_sets.leave(line)
   if not line.wait_set then return end
   count(line, -1)
-  note(line, nil)
+  first_fit.note(line, nil)
   ranking.remove(line)
   call('ZREM', prefix .. 'wait_set:' .. line.wait_set, line.id)
   call('ZREM', prefix .. 'sizes:' .. line.wait_set, line.id)
@@ -74,7 +58,7 @@ function wait_sets.reorder(line, earlier)
     if id and order > line.order then wakes.revisit(line.wait_set) end
   end
   call('ZADD', prefix .. 'wait_set:' .. line.wait_set, store.digits(line.order), line.id)
-  note(line, line.size)
+  first_fit.note(line, line.size)
   stale[line.wait_set] = line.indexes
 end
 
@@ -105,91 +89,6 @@ end
 function wait_sets.proves_full(wait_set, line, size)
   local id, order = wait_sets.first(wait_set)
   return id and order < line.order and tonumber(call('ZSCORE', prefix .. 'sizes:' .. wait_set, id)) <= size
-end
-
--- Returns the oldest of the `limit` lines after the order `after` that is no bigger than `most`, and its order.
--- If none is, the order is that of the last, or nil when there are no more.
-local function next_up_to(wait_set, most, after, limit)
-  local orders = prefix .. 'wait_set:' .. wait_set
-  local ids = call('ZRANGEBYSCORE', orders, after and '(' .. after or '-inf', '+inf', 'LIMIT', '0', store.digits(limit))
-  for i, size in ipairs(ids[1] and call('ZMSCORE', prefix .. 'sizes:' .. wait_set, unpack(ids)) or ids) do
-    if tonumber(size) <= most then return ids[i], tonumber(call('ZSCORE', orders, ids[i])) end
-  end
-  return nil, ids[limit] and tonumber(call('ZSCORE', orders, ids[limit]))
-end
-
-local function oldest_of(wait_set, ids)
-  local oldest, first
-  for i, order in ipairs(ids[1] and call('ZMSCORE', prefix .. 'wait_set:' .. wait_set, unpack(ids)) or ids) do
-    order = tonumber(order)
-    if not first or order < first then oldest, first = ids[i], order end
-  end
-  return oldest, first
-end
-
--- The oldest line of a size up to `most`; or, where thousands are, perhaps the oldest of the largest.
-local function first_up_to(wait_set, most)
-  local oldest = call('ZRANGE', prefix .. 'wait_set:' .. wait_set, '0', store.digits(LOOKAHEAD - 1))
-  for _, id in ipairs(oldest) do
-    local line = wait_sets.line(id)
-    if line.size <= most then return id, line.order end
-  end
-  if not oldest[LOOKAHEAD] then return nil end
-  return oldest_of(wait_set, call('ZREVRANGEBYSCORE', prefix .. 'sizes:' .. wait_set, most, '-inf',
-    'LIMIT', '0', store.digits(LOOKAHEAD)))
-end
-
-local function scores(key)
-  local listed, found = call('ZRANGE', key, '0', '-1', 'WITHSCORES'), {}
-  for i = 1, #listed, 2 do found[listed[i]] = tonumber(listed[i + 1]) end
-  return found
-end
-
-local function read_if_few(wait_set)
-  local orders = prefix .. 'wait_set:' .. wait_set
-  local length = call('ZCARD', orders)
-  if length > FEW then return nil end
-  known[wait_set] = { count = length, orders = scores(orders), sizes = scores(prefix .. 'sizes:' .. wait_set) }
-  store.remember(64 * length)
-  return known[wait_set]
-end
-
-local function first_among(few, most, free)
-  local orders, oldest, first = few.orders, nil, math.huge
-  for id, size in next, few.sizes do
-    if size <= most and orders[id] < first then oldest, first = id, orders[id] end
-  end
-  local left = oldest and free(first) or 0
-  if left <= 0 then return nil end
-  if few.sizes[oldest] <= left then return oldest, first end
-  return first_among(few, left, free)
-end
-
--- Returns a line whose size is at most `free(order)`, and its order. Lines that are older than a
--- hold-back may take more than the rest, so none of those is skipped. Where that takes several looks,
--- the last result is true, and the order is the `cursor` for the next.
-function wait_sets.first_fitting(wait_set, free, cursor)
-  local sizes, most = prefix .. 'sizes:' .. wait_set, free(-1)
-  if most <= 0 then return nil end
-  if known[wait_set] then return first_among(known[wait_set], most, free) end
-  local small = call('ZCOUNT', sizes, '-inf', most)
-  if small == 0 then return nil end
-  local few = read_if_few(wait_set)
-  if few then return first_among(few, most, free) end
-  local least = free(math.huge)
-  while least < most do
-    local limit = cursor and SCAN or LOOKAHEAD
-    local id, order
-    if small <= limit then
-      id, order = oldest_of(wait_set, call('ZRANGEBYSCORE', sizes, '-inf', most))
-    else
-      id, order = next_up_to(wait_set, most, cursor, limit)
-    end
-    local left = order and free(order) or least
-    if left >= most then return id, order, not id end
-    most = left
-  end
-  if least > 0 then return first_up_to(wait_set, least) end
 end
 
 function wait_sets.reindex()

@@ -27,7 +27,11 @@ local function read(raw, id)
   return setmetatable(worker, PARTIAL), string.sub(raw, 1, from - 1)
 end
 
-local get, put, drop, own = store.table('workers', { read = read, layer = layer })
+local function is_spent(worker)
+  return store.is_fleet_large() and getmetatable(worker) == PARTIAL
+end
+
+local get, put, drop, own = store.table('workers', { read = read, layer = layer, is_spent = is_spent })
 
 local function complete(worker)
   if getmetatable(worker) ~= PARTIAL then return worker end

@@ -8,6 +8,7 @@
 -- behind the bytes that the record last had as a whole.
 
 local MOST_BYTES, RECENT_BYTES, ENTRY_BYTES = 2 ^ 20, 2 ^ 13, 100
+local LARGE_FLEET = 512
 
 local META_LAYER = '>c8I8c6I8c7I8c7I8c9I8c19I8'
 
@@ -25,6 +26,11 @@ end
 -- For a module that keeps something of about this size.
 function store.remember(bytes)
   remembered = remembered + ENTRY_BYTES + bytes
+end
+
+-- If so, what only a worker's next sync would use is forgotten before that comes, and until then slows every call.
+function store.is_fleet_large()
+  return (meta.workers or 0) > LARGE_FLEET
 end
 
 local constants
@@ -98,6 +104,7 @@ end
 --   is_open      it is also written directly, so what is absent is looked up again
 --   read, write  instead of the usual decoding and encoding
 --   layer        packs the fields that `store.put_layer` writes. `read` then gives what `store.read_layered` does
+--   is_spent     whether a record need not be kept once its layer is written
 function store.table(name, options)
   local own = options or {}
   local read = own.read or own.layer and store.read_layered or unpack_one
@@ -137,6 +144,9 @@ local function write_layers(own)
     if not (own.changed and own.changed[id]) then
       own.raws[id] = own.wholes[id] .. own.layer(own.cache[id])
       written[#written + 1], written[#written + 2] = id, own.raws[id]
+      if own.is_spent and own.is_spent(own.cache[id]) then
+        own.cache[id], own.raws[id], own.wholes[id] = nil, nil, nil
+      end
     end
   end
   store.in_parts('HSET', named[own.name], written)
