@@ -68,7 +68,8 @@ class _Running:
 
     def end(self) -> None:
         self._of_process = None
-        _of_thread.set(None)
+        if _of_thread.get():
+            _of_thread.set(None)
 
 
 running = _Running()

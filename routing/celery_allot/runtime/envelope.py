@@ -33,7 +33,8 @@ class Envelope(NamedTuple):
         return serialization.loads(body, self.content_type, self.content_encoding, accept)
 
     def seal(self) -> bytes:
-        unusual, lacking = [], list[str]()
+        unusual = []
+        lacking: list[str] = []
         for given, usual in zip(self[:2], _usual(self.headers.get("id")), strict=True):
             unusual.append({k: v for k, v in given.items() if k not in usual or v != usual[k]})
             lacking += usual.keys() - given.keys()

@@ -4,7 +4,6 @@ import functools
 import logging
 import math
 import os
-import resource
 import time
 from collections.abc import Callable
 from typing import Any
@@ -36,8 +35,9 @@ from celery_allot.worker.child.chunks import Chunk, adapt_to_items
 from celery_allot.worker.child.companions import Companions
 from celery_allot.worker.child.interrupts.delivery import Interrupts, take_waiting_error
 from celery_allot.worker.child.lease_check import LeaseCheck
+from celery_allot.worker.child.meters import ProcessMeter, ThreadMeter
 from celery_allot.worker.child.thread_limits import ThreadLimits
-from celery_allot.worker.host import memory, system
+from celery_allot.worker.host import system
 from celery_allot.worker.ipc import jobs
 from celery_allot.worker.ipc.setup import Setup
 from celery_allot.worker.ipc.shared import SharedState
@@ -47,6 +47,7 @@ logger = logging.getLogger("celery_allot")
 _received = logging.getLogger("celery.worker.strategy")
 
 _OUTCOMES = {states.RETRY: "retry", states.IGNORED: "ignored"}
+_MEASURABLE = 2**20
 
 
 class _OutOfMemory(BaseException):
@@ -123,14 +124,14 @@ class Runner:
         self._in_thread = in_thread = interrupts is not None
         self._lease_check = LeaseCheck(shared, entry)
         self._pid = os.getpid()
-        self._gauge = None if in_thread else memory.Gauge()
+        self._meter = ThreadMeter() if in_thread else ProcessMeter()
         limits_threads = setup.ctx.settings.limit_threads and not in_thread
         self._thread_limits = ThreadLimits() if limits_threads else None
         self._redefined: Redefined | None = None
         self._soft_limit: float | None = None
         self._chunk: Chunk | None = None
         self._entered = False
-        self._cpu_before: float | None = None
+        self._is_awaited = False
         self.tracing: Any = None
         """The Request, for as long as Celery's tracer runs it."""
 
@@ -183,11 +184,12 @@ class Runner:
             os._exit(0)
         if started := self._entry.started:
             report.began, report.ran = started - job.claimed, system.now() - started
-            if self._cpu_before is not None:
-                report.cpu = self._cpu_seconds() - self._cpu_before
+            cpu, resident = self._meter.stop()
+            # A coroutine's time is the event loop's.
+            report.cpu = None if self._is_awaited else cpu
             if self._chunk:
                 report.items, report.failed_items = self._chunk.count, self._chunk.failed
-            if self._gauge and (grown := self._gauge.read() - self._entry.memory_before) > 2**20:
+            if (grown := resident - self._entry.memory_before) > _MEASURABLE:
                 report.peak = grown
             if lease._phases:
                 origin = time.monotonic() - report.ran
@@ -205,13 +207,6 @@ class Runner:
     def _describe(self, record: Task, phase: str | None, state: str | None) -> None:
         if os.getpid() == self._pid:
             self._send(Described(uid=record.uid, token=record.token, phase=phase, state=state))
-
-    def _cpu_seconds(self) -> float:
-        """With the subprocesses that have been waited for."""
-        if self._in_thread:
-            return time.thread_time()
-        children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return time.process_time() + children.ru_utime + children.ru_stime
 
     def _note_wait(self, begins: bool) -> None:
         self._send(jobs.Waiting(begins))
@@ -267,8 +262,9 @@ class Runner:
             upstream.set_time_limits(task, *job.time_limits)
         if self._thread_limits:
             self._thread_limits.apply(record.needs.get("cpu"))
-        if self._gauge:
-            self._entry.memory_before = self._gauge.read(exactly="memory" in record.needs)
+        # Large arguments are no part of what the task grows by.
+        is_exact = "memory" in record.needs or len(job.message) > _MEASURABLE // 64
+        self._entry.memory_before = self._meter.prepare(is_exact)
         if batch_in(record.shape):
             return self._trace_batch(job, record, attempt, request, report)
         if not job.peers:
@@ -321,8 +317,8 @@ class Runner:
         hard, soft = request.time_limits
         request.on_accepted(self._pid, time.monotonic())
         if is_first:
-            # A coroutine's time is the event loop's.
-            self._cpu_before = None if self._in_thread and is_adapted(task) else self._cpu_seconds()
+            self._is_awaited = self._in_thread and is_adapted(task)
+            self._meter.start()
             entry.started = system.now()
             entry.hard_limit = hard or task.time_limit or setup.hard_limit or 0
         self._soft_limit = (is_first and (soft or task.soft_time_limit or setup.soft_limit)) or None

@@ -66,19 +66,6 @@ class PageFaults:
         return not faults or self._seen != before
 
 
-class Gauge:
-    """The memory of the process that made it."""
-
-    def __init__(self) -> None:
-        self._faults, self._resident = PageFaults(), 0
-
-    def read(self, exactly: bool = False) -> int:
-        """Without `exactly`, it may miss that memory was freed."""
-        if self._faults.have_changed() or exactly:
-            self._resident = resident(os.getpid())
-        return self._resident
-
-
 def used_by(leader: int, before: int, others: Iterable[int], limit: int) -> int:
     """What the task's process has grown by since `before`, and what its subprocesses add.
 
