@@ -206,6 +206,21 @@ def test_a_worker_that_keeps_memory_hears_of_its_host_and_still_needs_no_write(r
         assert (rig.redis.hget(META, "journal") or [0])[0] == items
 
 
+def test_a_worker_hears_that_a_slot_goes_on_only_if_that_is_all(rig, busy):
+    worker, sent = busy
+
+    def goes_on(*ended):
+        for uid in ended:
+            worker.end(uid)
+        return worker.sync().goes_on
+
+    assert not goes_on()
+    assert goes_on(sent[10])
+    assert not goes_on(sent[11], sent[12])
+    rig.ledger.revoke([sent[13]], 15, 60)
+    assert not goes_on(sent[14])
+
+
 def test_a_view_sees_the_latest_pull(rig, busy):
     worker, sent = busy
     reader = Reader(rig.client)

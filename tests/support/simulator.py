@@ -31,6 +31,7 @@ from celery_allot.model.errors import AllotError
 from celery_allot.worker.supervisor.progress import Progress
 
 PORT = 5000
+_OF_A_SLOT = ("name", "needs", "devices", "fence")
 _NEWS = ("releases", "settled", "returned")
 _KIN = ("priority", "parent", "within", "is_awaited")
 _CLOCK = ("call('TIME')", "call('TIME') and { 0, tonumber(table.remove(argv)) }")
@@ -128,7 +129,12 @@ class Worker:
         call.began, call.amendments = self._progress.began, self._progress.amendments
         call.closing, call.fault = self.closing, self.fault
         call.endings = 0 if self.fault else endings
-        reply, deliveries = self.ledger.sync(call, self.news["releases"])
+        relayed = []
+        reply, deliveries = self.ledger.sync(
+            call, self.news["releases"], lambda *told: relayed.append(told)
+        )
+        for told in relayed:
+            self._check_relay(reply, deliveries, *told)
         self.grants = [each for each in deliveries if each.record.state != "ending"]
         if lose_reply:
             self.news = {name: list(items) for name, items in self.news.items()}
@@ -142,6 +148,17 @@ class Worker:
         else:
             self._take(reply, deliveries)
         return reply
+
+    def _check_relay(self, reply, deliveries, ended, token, packed, message):
+        """All that a worker takes for granted when it starts a call that it has not read."""
+        (release,), (grant,) = self.news["releases"], deliveries
+        before, record = self._unreleased[release.uid].record, grant.record
+        assert (ended, token, packed, message) == (
+            *(before.token, record.token, grant.packed, grant.message),
+        )
+        assert all(getattr(record, field) == getattr(before, field) for field in _OF_A_SLOT)
+        assert message and record.state == "running"
+        assert not (grant.doubt or grant.peers or record.affinity or reply.stops or reply.evicted)
 
     def _take(self, reply, deliveries):
         assert reply.status == "ok"

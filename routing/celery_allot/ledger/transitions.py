@@ -3,14 +3,14 @@
 import contextlib
 import math
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from celery_allot.ledger.client import Client
 from celery_allot.ledger.schema import operating, permits, sending, working
-from celery_allot.ledger.schema.base import Amounts, Packed, pack, raw
+from celery_allot.ledger.schema.base import Amounts, Packed, raw
 from celery_allot.ledger.schema.tasks import Task
 from celery_allot.ledger.shapes import lua_pattern
 from celery_allot.ledger.submitter import Submitter
@@ -22,7 +22,12 @@ TASKS_A_CALL = 24
 BYTES_A_CALL = 2**20
 """A call that carries several messages takes no further one once it has this much."""
 _PULLS_A_CALL = 256
+_TOKEN = b"\x81\xa5token\xcf"
+"""A layer of one field, up to its value."""
 _STORED = ("success", "failure", "ignored")
+
+Relaying = Callable[[int, int, bytes, bytes], None]
+"""Hears of a slot that goes on, before its record is read: both tokens, that, and the message."""
 
 
 class Ledger:
@@ -79,10 +84,14 @@ class Ledger:
         return working.Identity.decode(self._run("join", replace(offer, run=self._server())))
 
     def sync(
-        self, call: working.Sync, releases: Sequence[working.Release] = ()
+        self,
+        call: working.Sync,
+        releases: Sequence[working.Release] = (),
+        relay: Relaying | None = None,
     ) -> tuple[working.Synced, list[working.Delivery]]:
         """The deliveries are endings where their state says so, and else grants."""
-        finished, others = list[bytes](), list[bytes]()
+        finished: list[bytes] = []
+        others: list[bytes] = []
         call.finished = []
         for each in releases:
             if each.id and each.outcome in _STORED and len(finished) < _PULLS_A_CALL:
@@ -93,6 +102,8 @@ class Ledger:
         head, *rest = self._run("sync", call, *finished, *others)
         reply, deliveries = working.Synced.decode(head), []
         for packed, message in delivered(rest):
+            if relay and reply.goes_on:
+                relay(releases[0].token, rest[3], packed, message)
             record = Task.decode(packed)
             peers, doubt = reply.peers.get(record.gang or "", []), record.at < reply.doubt
             deliveries.append(working.Delivery(record, packed, message, peers, doubt))
@@ -187,7 +198,7 @@ def delivered(items: Sequence[Any]) -> Iterator[tuple[bytes, bytes]]:
     """Each record and message of a sync's reply. Joining them would cost Lua far more."""
     for at in range(0, len(items), 5):
         *layers, token, message = items[at : at + 5]
-        yield b"".join((*layers, pack({"token": token}) if token else b"")), message
+        yield b"".join((*layers, _TOKEN + token.to_bytes(8) if token else b"")), message
 
 
 def _steps(items: Sequence[str]) -> list[list[str]]:

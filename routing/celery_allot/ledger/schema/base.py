@@ -1,5 +1,6 @@
 """MessagePack as Redis's Lua speaks it: one string type for text and bytes, and one empty table."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import msgpack
@@ -10,6 +11,9 @@ Amounts = dict[str, int]
 Packed = str
 """A record inside another, still encoded. Bytes that are no UTF-8 are escaped as surrogates."""
 _EMPTY = msgpack.packb([])
+_SMALL = 2**14
+# Making one clears 40 kB, which is more work than reading a record.
+_idle_readers: list[msgpack.Unpacker] = []
 
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -24,6 +28,23 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     def packed(self) -> Packed:
         return text(self.encode())
+
+
+class Plain(Record):
+    """Of each sync. Nearly always all its text is UTF-8, and msgspec alone is then much quicker."""
+
+    @classmethod
+    def decode(cls, packed: bytes | Packed) -> Self:
+        try:
+            return msgspec.msgpack.decode(packed, type=cls)  # type: ignore[arg-type]
+        except (TypeError, ValueError):
+            return super().decode(packed)
+
+    def encode(self) -> bytes:
+        try:
+            return msgspec.msgpack.encode(self)
+        except UnicodeEncodeError:
+            return super().encode()
 
 
 def always(empty: type) -> Any:
@@ -47,15 +68,29 @@ def pack(value: object) -> bytes:
 def unpack(packed: bytes | Packed) -> object:
     """A record may be several maps in a row, of which a later one overrides an earlier."""
     data = raw(packed) if isinstance(packed, str) else packed
-    reader = msgpack.Unpacker(
-        unicode_errors="surrogateescape",
-        object_pairs_hook=_without_empties if _EMPTY in data else None,
-        max_buffer_size=len(data) or 1,
+    if len(data) > _SMALL or _EMPTY in data:
+        return _read(_reader(len(data), _without_empties if _EMPTY in data else None), data)
+    try:
+        reader = _idle_readers.pop()
+    except IndexError:
+        reader = _reader(_SMALL, None)
+    fields = _read(reader, data)
+    _idle_readers.append(reader)
+    return fields
+
+
+def _reader(size: int, hook: Callable[..., object] | None) -> msgpack.Unpacker:
+    return msgpack.Unpacker(
+        unicode_errors="surrogateescape", object_pairs_hook=hook, max_buffer_size=size
     )
+
+
+def _read(reader: msgpack.Unpacker, data: bytes) -> object:
+    end = reader.tell() + len(data)
     reader.feed(data)
     try:
         fields = reader.unpack()
-        while reader.tell() < len(data):
+        while reader.tell() < end:
             fields |= reader.unpack()
     except msgpack.OutOfData:
         raise ValueError("The record is cut short.") from None

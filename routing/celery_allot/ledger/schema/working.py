@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from celery_allot.ledger.schema.base import Amounts, Packed, Record, always
+from celery_allot.ledger.schema.base import Amounts, Packed, Plain, Record, always
 from celery_allot.ledger.schema.hosts import Host, Quotas, Stop
 from celery_allot.ledger.schema.labels import LabelSpec
 from celery_allot.ledger.schema.sending import LeaseId
@@ -62,7 +62,7 @@ class Redefined(Record, kw_only=True):
     line: str | None = None
 
 
-class Release(LeaseId, kw_only=True):
+class Release(LeaseId, Plain, kw_only=True):
     outcome: str
     id: str | None = None
     """Its task's. With that, its slot can go on to the next call."""
@@ -119,7 +119,7 @@ class Described(LeaseId, kw_only=True):
     lacks_process: bool = False
 
 
-class Sync(Record, kw_only=True):
+class Sync(Plain, kw_only=True):
     """sync. Each Release is a further argument."""
 
     id: str
@@ -161,7 +161,7 @@ class HostUse(Record, kw_only=True):
     """By its other workers."""
 
 
-class Synced(Record, kw_only=True):
+class Synced(Plain, kw_only=True):
     """The record and the message of each grant and ending follow it."""
 
     status: Literal["ok", "dead", "report", "stale"] = "ok"
@@ -175,6 +175,8 @@ class Synced(Record, kw_only=True):
     """When Redis last restarted."""
     more: bool = False
     """Whether to call again at once."""
+    goes_on: bool = False
+    """The one grant has the slot of the one release, and nothing else here bears on it."""
     due: int | None = None
     """For the worker that runs the timers: in how long the next is due."""
     idle: int | None = None

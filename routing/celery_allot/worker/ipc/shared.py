@@ -18,6 +18,8 @@ from celery_allot.worker.host import descendants, system
 from celery_allot.worker.ipc.totals import Totals
 
 MAX_PROCESSES = 8192
+ANY_ID = -1
+"""In place of the hash of an id that the consumer has yet to read."""
 _NOTES_BYTES = 2**20
 _CHARGES_BYTES = 512
 

@@ -20,7 +20,7 @@ from celery_allot.runtime.envelope import open_envelope
 from celery_allot.runtime.events import PLACED
 from celery_allot.worker import upstream
 from celery_allot.worker.ipc.setup import Setup
-from celery_allot.worker.ipc.shared import SharedState, TimeLimits, hash_id
+from celery_allot.worker.ipc.shared import ANY_ID, SharedState, TimeLimits, hash_id
 from celery_allot.worker.requests import Requests
 
 Handler = Callable[..., Any]
@@ -160,7 +160,9 @@ class Control:
     def _running(self, ids: Collection[str] | None = None) -> list[tuple[Task, bytes]]:
         # Every worker hears a command, so only one that may run the task asks the ledger.
         busy = {entry.id_hash for entry in self._shared.entries() if entry.token}
-        if not busy or (ids is not None and busy.isdisjoint(hash_id(str(each)) for each in ids)):
+        if not busy or (
+            ids is not None and busy.isdisjoint([ANY_ID, *map(hash_id, map(str, ids))])
+        ):
             return []
         with contextlib.suppress(AllotError):
             return running_on(self._ctx.views.reader(), self._setup.name, ids)

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection
 
-from celery_allot.ledger.schema.tasks import Report
+from celery_allot.ledger.schema.tasks import Report, Task
 from celery_allot.ledger.schema.working import Delivery, Described, Release
 from celery_allot.model.labels import THREAD_SLOTS
+from celery_allot.worker.host import system
 from celery_allot.worker.ipc import jobs
 from celery_allot.worker.ipc.setup import Setup
 from celery_allot.worker.ipc.shared import Closing, Notes, SharedState
@@ -15,6 +16,7 @@ from celery_allot.worker.supervisor.link import Link
 from celery_allot.worker.supervisor.notices import Notices
 from celery_allot.worker.supervisor.pool import Pool
 from celery_allot.worker.supervisor.process import Process
+from celery_allot.worker.supervisor.relay import Relay
 from celery_allot.worker.supervisor.settling import Settling
 from celery_allot.worker.supervisor.suspects import Suspects, is_suspect
 from celery_allot.worker.supervisor.thread_subprocesses import ThreadSubprocesses
@@ -22,7 +24,9 @@ from celery_allot.worker.supervisor.threads import Thread, Threads
 
 
 class Attempts:
-    def __init__(self, setup: Setup, shared: SharedState, pool: Pool, link: Link) -> None:
+    def __init__(
+        self, setup: Setup, shared: SharedState, pool: Pool, link: Link, relay: Relay
+    ) -> None:
         self.running: dict[int, Executor] = {}
         """By token."""
         self.releasing: dict[int, Executor] = {}
@@ -40,10 +44,21 @@ class Attempts:
         self.suspects = Suspects(setup)
         self.notices = Notices(setup, shared, link)
         self._shared, self._state, self._pool, self._link = shared, shared.state, pool, link
+        self._relay = relay
+
+    def relay(self, ended: int, token: int, record: bytes, message: bytes) -> None:
+        """The slot whose token has `ended` goes on with this call, as `take_on` will hear."""
+        process = self.releasing.get(ended)
+        if isinstance(process, Process) and process.record and not self._state.closing:
+            told = self.notes.revoked_stamps, self.notes.time_limits.get(process.record.name)
+            job = jobs.Run(record, message, [], False, system.now(), *told)
+            self._relay.send(process, token, job)
 
     def take_on(self, grants: list[Delivery], stops: Collection[int], claimed: float) -> None:
         for grant in grants:
-            if is_suspect(grant):
+            if self._relay.process:
+                self._note_running(self._relay.take_note(grant.record), grant.record)
+            elif is_suspect(grant):
                 self.suspects.add(grant, claimed)
                 self._describe(grant, lacks_process=True)
             else:
@@ -105,7 +120,7 @@ class Attempts:
             executor = self.releasing.pop(token, None)
             if isinstance(executor, Thread):
                 self.threads.rest(executor)
-            elif isinstance(executor, Process):
+            elif isinstance(executor, Process) and executor is not self._relay.process:
                 self._pool.rest(executor)
                 if executor.kill_at is not None:
                     self.dying.add(executor)
@@ -128,11 +143,14 @@ class Attempts:
         elif not stopped:
             executor = self._pool.start(job, record)
         if executor:
-            self.running[record.token] = executor
-            self._shared.totals.add(record.name, 1)
-            if record.spends:
-                self.beginnings.expect(record.token, executor)
+            self._note_running(executor, record)
         else:
             self._link.releases.append(
                 Release(uid=record.uid, token=record.token, outcome="unstarted")
             )
+
+    def _note_running(self, executor: Executor, record: Task) -> None:
+        self.running[record.token] = executor
+        self._shared.totals.add(record.name, 1)
+        if record.spends:
+            self.beginnings.expect(record.token, executor)

@@ -18,6 +18,7 @@ from celery_allot.worker.supervisor.folder import Folder
 from celery_allot.worker.supervisor.link import DeclaredDead, Link
 from celery_allot.worker.supervisor.listener import Listener
 from celery_allot.worker.supervisor.pool import Pool
+from celery_allot.worker.supervisor.relay import Relay
 from celery_allot.worker.supervisor.reviewer import Reviewer
 from celery_allot.worker.supervisor.syncer import Syncer
 from celery_allot.worker.supervisor.watcher import Watcher
@@ -36,7 +37,7 @@ class Consumer:
         self._pool = pool = Pool(setup, shared, self._poller, self._leave_behind)
         self._reviewer = Reviewer(setup, shared, self._leave_behind)
         self._folder = Folder(setup, self._leave_behind)
-        self._attempts = attempts = Attempts(setup, shared, pool, link)
+        self._attempts = attempts = Attempts(setup, shared, pool, link, Relay(pool, self._poller))
         self._syncer = Syncer(
             setup,
             shared,

@@ -7,7 +7,7 @@ from typing import Any
 from celery_allot.ledger.schema.tasks import Task
 from celery_allot.worker.host import system
 from celery_allot.worker.ipc import jobs
-from celery_allot.worker.ipc.shared import Stage, hash_id
+from celery_allot.worker.ipc.shared import ANY_ID, Stage, hash_id
 
 
 @dataclass(eq=False, kw_only=True)
@@ -54,3 +54,7 @@ def assign(entry: Any, record: Task | None) -> None:
     if record:
         entry.token, entry.fenced, entry.id_hash = record.token, record.fence, hash_id(record.id)
         entry.stage = Stage.SENT
+
+
+def assign_unread(entry: Any, token: int, is_fenced: bool) -> None:
+    entry.token, entry.fenced, entry.id_hash, entry.stage = token, is_fenced, ANY_ID, Stage.SENT

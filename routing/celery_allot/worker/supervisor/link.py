@@ -20,7 +20,7 @@ from celery_allot.ledger.schema.working import (
     Sync,
     Synced,
 )
-from celery_allot.ledger.transitions import BYTES_A_CALL, TASKS_A_CALL
+from celery_allot.ledger.transitions import BYTES_A_CALL, TASKS_A_CALL, Relaying
 from celery_allot.worker.host import system
 from celery_allot.worker.ipc.setup import Setup
 from celery_allot.worker.ipc.shared import Notes
@@ -104,7 +104,9 @@ class Link:
         self._found_away = False
         return self._setup.call_timeout + _REPORT_SECONDS if was_away else 0
 
-    def sync(self, closing: bool, fault: str | None, endings: int, review: bool) -> Exchange:
+    def sync(
+        self, closing: bool, fault: str | None, endings: int, review: bool, relay: Relaying
+    ) -> Exchange:
         if system.now() - self._heard > _LONGEST_SILENCE and self.held:
             raise DeclaredDead
         if not self.joined:
@@ -126,7 +128,7 @@ class Link:
             if told := self._progress.activities:
                 ended = {release.token for release in releases}
                 call.activities = [each for token, each in told.items() if token not in ended]
-            reply, deliveries = self.ledger.sync(call, releases)
+            reply, deliveries = self.ledger.sync(call, releases, relay)
             if reply.status == "ok":
                 break
             if reply.status == "dead":

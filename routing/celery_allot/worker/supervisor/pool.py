@@ -61,7 +61,7 @@ class Pool:
         needs_room = bool(record and (gpus.ids or "memory" in record.needs))
         while process := self._reuse(gpus, record):
             assign(process.entry, record)
-            if needs_room or self._send(process, job):
+            if needs_room or self.send(process, job):
                 break
             clear(process.entry)
         else:
@@ -70,6 +70,13 @@ class Pool:
                 return None
             assign(process.entry, record)
             process.job = job
+        self.note_start(process, record)
+        if needs_room:
+            process.job, process.is_waiting = job, True
+            self.waiting.append(process)
+        return process
+
+    def note_start(self, process: Process, record: Task | None) -> None:
         if record:
             process.is_cold = bool(record.affinity) and record.affinity not in process.set_ups
             kept = self._setup.keep_warm.get(record.name, IDLE_SECONDS)
@@ -81,10 +88,12 @@ class Pool:
         process.record, process.since = record, system.now()
         process.warned, process.excused = False, 0
         process.peak = process.used = process.helpers_use = 0
-        if needs_room:
-            process.job, process.is_waiting = job, True
-            self.waiting.append(process)
-        return process
+
+    def may_go_on(self, process: Process) -> bool:
+        """Whether a call just like its last would get it, and need not wait for room."""
+        if process.kill_at is not None or process.has_booked or self.backoff.refusing:
+            return False
+        return not process.gpus.ids or self.room.has_its_gpus_alone(process)
 
     def admit(self) -> list[Process]:
         """Starts the tasks that have room now. Returns those that are to go back in line."""
@@ -115,10 +124,18 @@ class Pool:
             process.trial_ends = system.now() + seconds
             if process.is_held:
                 process.is_held, process.forked = False, system.now()
-                self._send(process, None)
-            elif self._send(process, process.job):
+                self.send(process, None)
+            elif self.send(process, process.job):
                 process.job = None
         return back
+
+    def send(self, process: Process, job: jobs.Run | jobs.Settle | None) -> bool:
+        try:
+            process.channel.send(job, self._setup.call_timeout)
+        except OSError:
+            self.retire(process, at_once=True)
+            return False
+        return True
 
     def follow(self) -> None:
         """Looks for new subprocesses, so that they end even if all this worker's processes do."""
@@ -138,7 +155,7 @@ class Pool:
         self._give_up(older)
         process.memory_at_start = memory.resident(process.pid)
         if process.job:
-            if self._send(process, process.job):
+            if self.send(process, process.job):
                 process.job = None
         elif not (process.record or process.is_shared):
             self.rest(process)
@@ -271,14 +288,6 @@ class Pool:
 
     def _imports(self, gpus: Gpus) -> bool:
         return self._setup.cuda_started and bool(gpus.ids)
-
-    def _send(self, process: Process, job: jobs.Run | jobs.Settle | None) -> bool:
-        try:
-            process.channel.send(job, self._setup.call_timeout)
-        except OSError:
-            self.retire(process, at_once=True)
-            return False
-        return True
 
     def _give_up(self, processes: list[Process]) -> None:
         for process in processes:

@@ -67,7 +67,7 @@ class Room:
 
     def make_for(self, process: Process) -> bool:
         """Retires what is in the way of a task. Returns False while waiting would give it more."""
-        if self._has_its_gpus_alone(process):
+        if self.has_its_gpus_alone(process):
             return True
         wanted = _claim(process)
         if not (short := self._make(self._held(process) + wanted) & wanted.keys()):
@@ -78,6 +78,14 @@ class Room:
             return False
         busy = [x for x in others if x.record and not x.is_waiting and "memory" in x.record.needs]
         return "memory" not in short or not any(_trial(process) or _trial(each) for each in busy)
+
+    def has_its_gpus_alone(self, process: Process) -> bool:
+        """And needs no memory, so that nothing can be in its way."""
+        assert process.record
+        ids = set(process.gpus.ids)
+        return not (self.has_neighbours or "memory" in process.record.needs) and all(
+            each is process or ids.isdisjoint(each.gpus.ids) for each in self._processes
+        )
 
     def watch(self) -> None:
         """Helpers and caches grow outside any request, so the host can still fill up."""
@@ -124,14 +132,6 @@ class Room:
                     self._retire(each)
                     held.subtract(kept)
         return short
-
-    def _has_its_gpus_alone(self, process: Process) -> bool:
-        """And needs no memory, so that nothing can be in its way."""
-        assert process.record
-        ids = set(process.gpus.ids)
-        return not (self.has_neighbours or "memory" in process.record.needs) and all(
-            each is process or ids.isdisjoint(each.gpus.ids) for each in self._processes
-        )
 
     def _quota(self, what: str) -> float:
         return (self._memory or float("inf")) if what == "memory" else UNIT

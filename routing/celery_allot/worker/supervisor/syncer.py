@@ -136,7 +136,8 @@ class Syncer:
         self._link.wants_room = bool(self._pool.waiting) or room.has_neighbours
         self._link.stall = self._threads.stall
         self._attempts.beginnings.look()
-        exchange = self._link.sync(closing, fault, 0 if busy else _ENDINGS_AT_ONCE, review)
+        endings = 0 if busy else _ENDINGS_AT_ONCE
+        exchange = self._link.sync(closing, fault, endings, review, self._attempts.relay)
         reply, self._fault = exchange.reply, fault
         self._heard, self.is_closed = exchange.sent, closing and not reply.more
         self.sync_at = 0 if reply.more else exchange.sent + self.beat

@@ -47,8 +47,8 @@ if not is_quiet then
   end
   if meta.idle then idle.close(true) end
 end
-local is_done, done = NONE, 0
-if not unanswered[1] then is_done, done = pulls.make(worker, args.finished or NONE, deliver) end
+local is_done, done, pulled = NONE, 0, 0
+if not unanswered[1] then is_done, done, pulled = pulls.make(worker, args.finished or NONE, deliver) end
 
 local function with_news()
   reply.roster, reply.workers = meta.roster, workers.count()
@@ -61,6 +61,9 @@ local function with_news()
   end
   if wants_room or args.kept then reply.host = leftovers.beside(worker) end
   reply.idle = meta.idle and idle.due_for(worker)
+  if pulled == 1 and count == 1 and #argv == 2 and not (reply.stops or reply.evicted or reply.more or reply.host) then
+    reply.goes_on = parts[6] ~= '' and (not meta.doubt or select(2, lines.stamp(parts[2])) >= meta.doubt) or nil
+  end
   pulses.save(worker, claimed)
   return reply
 end

@@ -59,7 +59,7 @@ function pulls.write()
   journal.clear()
   starts.write(moved)
   if not old[1] then return end
-  local written, joined, left = {}, {}, {}
+  local written, joined, left, is_fleet_large = {}, {}, {}, store.is_fleet_large()
   for i = 1, #old do notes[old[i]] = nil end
   for i, slot in ipairs(moved) do
     local worker = slot.worker
@@ -70,7 +70,7 @@ function pulls.write()
       joined[worker], left[worker] = { slot.uid }, { slot.was }
     end
     written[2 * i - 1], written[2 * i], slot.was = slot.uid, slots.record(slot), nil
-    if slot.granted then workers.deliver(slot) end
+    if slot.granted then workers.deliver(slot) elseif is_fleet_large then notes[slot.uid] = nil end
   end
   for id, most in pairs(taken) do call('ZREMRANGEBYRANK', lines.key(id), '0', store.digits(most - 1)) end
   tasks.bury(old)
@@ -161,7 +161,8 @@ local function start_resumed(worker)
   end
 end
 
--- Returns how many releases need nothing more. The pulls of a replay have been decided before.
+-- Returns how many releases need nothing more, and how many of those were pulled.
+-- The pulls of a replay have been decided before.
 local function pull_all(worker, finished, releases, is_done, is_replay)
   local last, may_idle = #finished / 3, idle.are_wanted()
   count = 0
@@ -175,28 +176,28 @@ local function pull_all(worker, finished, releases, is_done, is_replay)
       end
     end
   end
-  local done = count
+  local done, pulled = count, count
   for i = 1, may_idle and not meta.lines and last or 0 do
     local slot = not is_done[i] and slots.find(finished[3 * i - 2], finished[3 * i - 1])
     if slot and idle.keep(slot, worker, releases[i + 1]) then is_done[i], done = true, done + 1 end
   end
   if resumed > 0 and not worker.closing then start_resumed(worker) end
-  return done
+  return done, pulled
 end
 
 -- `finished` has a submission, its token and its id for each of the first releases, which are argv[2] and on.
 -- `deliver` gets the submission of each call that starts, and its items of the reply. Returns the places of the
--- releases that need nothing more, as a set, and how many those are.
+-- releases that need nothing more, as a set; how many those are; and how many of them were pulled.
 function pulls.make(worker, finished, deliver)
   if meta.behind or meta.recovery or wakes.are_pending() or timers.are_due() then return NONE, 0 end
   local is_done = { nil, nil, nil, nil }
-  local done = pull_all(worker, finished, argv, is_done)
+  local done, pulled = pull_all(worker, finished, argv, is_done)
   local messages = count > 0 and call('HMGET', named.messages, unpack(new, 1, count))
   for i = 1, count do
     local slot = occupied[i]
     deliver(new[i], slot.entry, slot.lease, slot.state, slot.token, messages[i] or '')
   end
-  return is_done, done
+  return is_done, done, pulled
 end
 
 local function take_over(slot, idler, release, given, entry)
