@@ -31,7 +31,10 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class Plain(Record):
-    """Of each sync. Nearly always all its text is UTF-8, and msgspec alone is then much quicker."""
+    """Of each sync. Nearly always all its text is UTF-8, and msgspec alone is then much quicker.
+
+    It must have no `bytes`, which msgspec would give a type that Lua lacks.
+    """
 
     @classmethod
     def decode(cls, packed: bytes | Packed) -> Self:

@@ -47,7 +47,6 @@ logger = logging.getLogger("celery_allot")
 _received = logging.getLogger("celery.worker.strategy")
 
 _OUTCOMES = {states.RETRY: "retry", states.IGNORED: "ignored"}
-_MEASURABLE = 2**20
 
 
 class _OutOfMemory(BaseException):
@@ -131,7 +130,7 @@ class Runner:
         self._soft_limit: float | None = None
         self._chunk: Chunk | None = None
         self._entered = False
-        self._is_awaited = False
+        self._cpu_before: float | None = None
         self.tracing: Any = None
         """The Request, for as long as Celery's tracer runs it."""
 
@@ -184,12 +183,11 @@ class Runner:
             os._exit(0)
         if started := self._entry.started:
             report.began, report.ran = started - job.claimed, system.now() - started
-            cpu, resident = self._meter.stop()
-            # A coroutine's time is the event loop's.
-            report.cpu = None if self._is_awaited else cpu
+            if self._cpu_before is not None:
+                report.cpu = self._meter.cpu_seconds() - self._cpu_before
             if self._chunk:
                 report.items, report.failed_items = self._chunk.count, self._chunk.failed
-            if (grown := resident - self._entry.memory_before) > _MEASURABLE:
+            if (grown := self._meter.resident() - entry.memory_before) > 2**20:
                 report.peak = grown
             if lease._phases:
                 origin = time.monotonic() - report.ran
@@ -262,9 +260,7 @@ class Runner:
             upstream.set_time_limits(task, *job.time_limits)
         if self._thread_limits:
             self._thread_limits.apply(record.needs.get("cpu"))
-        # Large arguments are no part of what the task grows by.
-        is_exact = "memory" in record.needs or len(job.message) > _MEASURABLE // 64
-        self._entry.memory_before = self._meter.prepare(is_exact)
+        self._entry.memory_before = self._meter.resident(exactly="memory" in record.needs)
         if batch_in(record.shape):
             return self._trace_batch(job, record, attempt, request, report)
         if not job.peers:
@@ -317,8 +313,9 @@ class Runner:
         hard, soft = request.time_limits
         request.on_accepted(self._pid, time.monotonic())
         if is_first:
-            self._is_awaited = self._in_thread and is_adapted(task)
-            self._meter.start()
+            # A coroutine's time is the event loop's.
+            is_awaited = self._in_thread and is_adapted(task)
+            self._cpu_before = None if is_awaited else self._meter.cpu_seconds()
             entry.started = system.now()
             entry.hard_limit = hard or task.time_limit or setup.hard_limit or 0
         self._soft_limit = (is_first and (soft or task.soft_time_limit or setup.soft_limit)) or None

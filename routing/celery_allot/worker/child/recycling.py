@@ -2,8 +2,10 @@
 
 import os
 import resource
+import select
 import sys
 
+from celery_allot.worker.host import system
 from celery_allot.worker.ipc.setup import Setup
 
 
@@ -11,8 +13,10 @@ class Recycling:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._served = 0
-        self._first_free = os.open(os.devnull, os.O_RDONLY)
-        os.close(self._first_free)
+        self._poll = system.native("select", "poll")
+        os.close(first_free := os.open(os.devnull, os.O_RDONLY))
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._halfway = (first_free + limit) // 2 if 0 < limit < 2**31 else None
 
     def is_due(self) -> bool:
         """Call once after each task."""
@@ -28,9 +32,9 @@ class Recycling:
 
     def _leaks(self) -> bool:
         """Whether tasks have used up half of the descriptors, which are given out lowest first."""
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        try:
-            os.get_inheritable((self._first_free + limit) // 2)
-        except (OSError, OverflowError):
+        if self._halfway is None:
             return False
-        return limit != resource.RLIM_INFINITY
+        # Any other way to ask raises an error for one that is closed, which costs far more.
+        poller = self._poll()
+        poller.register(self._halfway)
+        return bool(poller.poll(0) != [(self._halfway, select.POLLNVAL)])

@@ -22,10 +22,12 @@ class Channel:
     def send(self, message: object, timeout: float | None = None) -> None:
         """Raises OSError if the other side has gone, or takes nothing for `timeout` seconds."""
         packed = pickle.dumps(jobs.flatten(message), pickle.HIGHEST_PROTOCOL)
-        left = memoryview(len(packed).to_bytes(_LENGTH) + packed)
-        while left:
+        left: bytes | memoryview = len(packed).to_bytes(_LENGTH) + packed
+        while True:
             try:
-                left = left[os.write(self._write_fd, left) :]
+                if (written := os.write(self._write_fd, left)) == len(left):
+                    return
+                left = memoryview(left)[written:]
             except BlockingIOError:
                 poller = system.native("select", "poll")()
                 poller.register(self._write_fd, select.POLLOUT)
@@ -40,6 +42,12 @@ class Channel:
             return []
         if not data:
             raise EOFError
+        if (
+            not self._buffer
+            and (rest := data[_LENGTH:])
+            and data[:_LENGTH] == len(rest).to_bytes(_LENGTH)
+        ):
+            return [jobs.restore(pickle.loads(rest))]
         buffer, messages = self._buffer, []
         buffer += data
         while len(buffer) >= _LENGTH:

@@ -49,7 +49,7 @@ class Attempts:
     def relay(self, ended: int, token: int, record: bytes, message: bytes) -> None:
         """The slot whose token has `ended` goes on with this call, as `take_on` will hear."""
         process = self.releasing.get(ended)
-        if isinstance(process, Process) and process.record and not self._state.closing:
+        if isinstance(process, Process) and process.record:
             told = self.notes.revoked_stamps, self.notes.time_limits.get(process.record.name)
             job = jobs.Run(record, message, [], False, system.now(), *told)
             self._relay.send(process, token, job)
@@ -88,7 +88,7 @@ class Attempts:
         if executor.peak > (report.peak or 0):
             report.peak = executor.peak
         if isinstance(executor, Process):
-            if outcome in ("success", "oom"):
+            if "memory" in record.needs and outcome in ("success", "oom"):
                 self._pool.leftovers.learn(executor, record, report)
             cached = executor.entry.memory_before - executor.memory_at_start
             report.cached = cached if cached > SMALL and executor.entry.started else 0
@@ -111,7 +111,8 @@ class Attempts:
                 died_with=executor.died_with if isinstance(executor, Thread) else 0,
             )
         )
-        self.beginnings.forget(record.token)
+        if record.spends:
+            self.beginnings.forget(record.token)
         self.releasing[record.token] = self.running.pop(record.token)
 
     def take_back(self, released: list[int]) -> None:

@@ -37,7 +37,8 @@ class Consumer:
         self._pool = pool = Pool(setup, shared, self._poller, self._leave_behind)
         self._reviewer = Reviewer(setup, shared, self._leave_behind)
         self._folder = Folder(setup, self._leave_behind)
-        self._attempts = attempts = Attempts(setup, shared, pool, link, Relay(pool, self._poller))
+        relay = Relay(shared, pool, self._poller, setup.call_timeout)
+        self._attempts = attempts = Attempts(setup, shared, pool, link, relay)
         self._syncer = Syncer(
             setup,
             shared,

@@ -86,8 +86,8 @@ class Leftovers:
         process.has_booked |= bool(asked)
 
     def learn(self, process: Process, record: Task, report: Report) -> None:
-        """Not from a call that raised, which may not have come to its set-up."""
-        if "memory" in record.needs and report.ran is not None:
+        """From a call that asks for memory. Not from one that raised, perhaps before its set-up."""
+        if report.ran is not None:
             growth, seconds = self._habits.get(key := (record.name, process.is_warm), (0, 0.0))
             self._habits[key] = _Habit(max(growth, report.peak or 0), max(seconds, report.ran))
 

@@ -8,7 +8,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from celery_allot.ledger.reader import Reader
-from celery_allot.ledger.schema.base import Amounts
 from celery_allot.ledger.schema.sending import LeaseId
 from celery_allot.ledger.schema.working import (
     Delivery,
@@ -64,10 +63,6 @@ class Link:
         self.refused: set[int] = set()
         """Held tokens whose tasks have moved on without this worker."""
         self.joined = False
-        self.stall: str | None = None
-        """How a shared process makes no progress."""
-        self.kept: Amounts = {}
-        self.wants_room = False
         self._setup = setup
         self._offer = setup.offer(worker_id, (), {})
         self._offered = False
@@ -97,28 +92,23 @@ class Link:
 
     def pause_before_joining(self) -> float:
         """A Redis that was away may be back empty, and look new until its workers have reported."""
-        if self.joined:
-            return 0
         was_away, self._found_away = self._found_away, True
         self.ledger.client.command("PING")
         self._found_away = False
         return self._setup.call_timeout + _REPORT_SECONDS if was_away else 0
 
-    def sync(
-        self, closing: bool, fault: str | None, endings: int, review: bool, relay: Relaying
-    ) -> Exchange:
+    def sync(self, call: Sync, relay: Relaying) -> Exchange:
+        """Adds its numbers and the news of the leases to `call`."""
         if system.now() - self._heard > _LONGEST_SILENCE and self.held:
             raise DeclaredDead
         if not self.joined:
             self._join()
-        self._transfers.step()
-        releases = self._transfers.releasable(self.releases)
-        call = Sync(id=self._offer.id, seq=0, acked=0, stall=self.stall)
+        takes_endings, releases = call.endings > 0, self.releases[:TASKS_A_CALL]
+        if self._transfers:
+            self._transfers.step()
+            releases = self._transfers.releasable(self.releases)
+            call.endings = 0 if self._transfers.has_an_ending else call.endings
         call.settled, call.returned = self.settled, self.returned
-        call.closing, call.fault, call.endings, call.review = closing, fault, endings, review
-        call.kept, call.wants_room = self.kept, self.wants_room
-        if self._transfers.has_an_ending:
-            call.endings = 0
         while True:
             self._seq += 1
             call.seq, call.acked, sent = self._seq, self._acked, system.now()
@@ -152,14 +142,15 @@ class Link:
             self._companions += companions
             self._finished.append(own)
             done.released.append(release.token)
-        for delivery in self._transfers.arrived(deliveries, done.stops, endings > 0):
+        for delivery in self._transfers.arrived(deliveries, done.stops, takes_endings):
             if delivery.record.state == "ending":
                 done.endings.append(delivery)
             elif delivery.record.token not in self.held:
                 self.held[delivery.record.token] = delivery
                 done.grants.append(delivery)
         done.stops.update(dict.fromkeys(self.refused))
-        reply.more = reply.more or bool(self.releases) or self._transfers.are_under_way
+        if self.releases or (self._transfers and self._transfers.are_under_way):
+            reply.more = True
         return done
 
     def update_offer(self) -> None:

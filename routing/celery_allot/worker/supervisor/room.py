@@ -55,7 +55,7 @@ class Room:
                 for what, amount in self._leftovers.of(each).items():
                     total[what] = total.get(what, 0) + amount
         # So that it seldom changes.
-        if size := round(total.pop("memory", 0) / _STEP) * _STEP:
+        if "memory" in total and (size := round(total.pop("memory") / _STEP) * _STEP):
             total["memory"] = size
         return total
 

@@ -1,11 +1,13 @@
 """When the consumer calls the ledger, and what it does with each reply."""
 
 import logging
+import math
 import select
 import signal
 from typing import Any
 
 from celery_allot.ledger.schema.tasks import Report
+from celery_allot.ledger.schema.working import Sync
 from celery_allot.ledger.transitions import SECOND
 from celery_allot.model.errors import AllotError, LedgerNotReady
 from celery_allot.worker.host import system
@@ -52,6 +54,7 @@ class Syncer:
         self.is_closed = False
         """The ledger has confirmed that it grants nothing more."""
         self._setup, self._shared, self._state = setup, shared, shared.state
+        self._worker_id = worker_id
         self._link, self._attempts, self._pool = link, attempts, pool
         self._threads, self._settling = attempts.threads, attempts.settling
         self._reviewer, self._folder, self._poller = reviewer, folder, poller
@@ -77,7 +80,7 @@ class Syncer:
         return next(reversed(running.values())).since + gap
 
     def sync(self) -> None:
-        closing = self._state.closing != Closing.NO
+        closing = bool(self._state.closing)
         if closing and not self._link.joined:
             return
         if self._state.frozen:
@@ -85,7 +88,7 @@ class Syncer:
             return
         self._state.calling = 1
         try:
-            if pause := self._link.pause_before_joining():
+            if not self._link.joined and (pause := self._link.pause_before_joining()):
                 self._not_before = system.now() + pause
             elif self.upkeep.is_due:
                 self._take_repair_step()
@@ -125,27 +128,18 @@ class Syncer:
             self._not_before = system.now() + _RETRY_SECONDS
 
     def _exchange(self, closing: bool) -> None:
-        fault = self._pool.backoff.reason_to_refuse
-        busy = self._settling.process or fault or self._state.closing == Closing.COLD
-        review = not (closing or fault) and self._reviewer.wants_a_turn()
-        room = self._pool.room
-        self._link.kept = room.kept(
-            self._attempts.releasing.values() if room.has_neighbours else ()
-        )
-        # No reply speaks of the host by itself for a pull, or for a message that came in parts.
-        self._link.wants_room = bool(self._pool.waiting) or room.has_neighbours
-        self._link.stall = self._threads.stall
-        self._attempts.beginnings.look()
-        endings = 0 if busy else _ENDINGS_AT_ONCE
-        exchange = self._link.sync(closing, fault, endings, review, self._attempts.relay)
-        reply, self._fault = exchange.reply, fault
+        call, room = self._describe(closing), self._pool.room
+        if self._attempts.beginnings.look_at < math.inf:
+            self._attempts.beginnings.look()
+        exchange = self._link.sync(call, self._attempts.relay)
+        reply, self._fault = exchange.reply, call.fault
         self._heard, self.is_closed = exchange.sent, closing and not reply.more
         self.sync_at = 0 if reply.more else exchange.sent + self.beat
         for due in reply.due, reply.idle:
             if due is not None:
                 self.sync_at = min(self.sync_at, system.now() + due / SECOND)
         self._act_on(exchange)
-        if room.has_neighbours and room.kept() != self._link.kept:
+        if room.has_neighbours and room.kept() != call.kept:
             self.sync_at = 0
         self._link.update_offer()
         self.wakeup.listen()
@@ -155,6 +149,26 @@ class Syncer:
             logger.info("allot: ready on %s", self._setup.host)
         if reply.due is not None:
             self.upkeep.audit()
+
+    def _describe(self, closing: bool) -> Sync:
+        """The part of the call that is about this worker, and not about its leases."""
+        fault, room = self._pool.backoff.reason_to_refuse, self._pool.room
+        is_busy = (
+            self._settling.process or fault or (closing and self._state.closing == Closing.COLD)
+        )
+        return Sync(
+            id=self._worker_id,
+            seq=0,
+            acked=0,
+            closing=closing,
+            fault=fault,
+            stall=self._threads.stall,
+            endings=0 if is_busy else _ENDINGS_AT_ONCE,
+            review=not (closing or fault) and self._reviewer.wants_a_turn(),
+            kept=room.kept(self._attempts.releasing.values() if room.has_neighbours else ()),
+            # No reply speaks of the host by itself for a pull, or for a message that came in parts.
+            wants_room=bool(self._pool.waiting) or room.has_neighbours,
+        )
 
     def _act_on(self, exchange: Exchange) -> None:
         reply, sent = exchange.reply, exchange.sent

@@ -48,15 +48,16 @@ class Transfers:
         self._downloads: dict[str, _Download] = {}
         self._uploads: dict[int, _Upload] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._uploads or self._downloads)
+
     @property
     def are_under_way(self) -> bool:
-        if self._uploads or not self._downloads:
-            return bool(self._uploads)
-        return not all(each.is_whole for each in self._downloads.values())
+        return bool(self._uploads) or not all(each.is_whole for each in self._downloads.values())
 
     @property
     def has_an_ending(self) -> bool:
-        return bool(self._downloads) and any(x.is_ending for x in self._downloads.values())
+        return any(x.is_ending for x in self._downloads.values())
 
     def step(self) -> None:
         if not self.are_under_way:
@@ -103,8 +104,6 @@ class Transfers:
 
     def releasable(self, releases: list[Release]) -> list[Release]:
         """Those for the next sync. Any that must wait for its message is moved behind them."""
-        if not self._uploads:
-            return releases[:TASKS_A_CALL]
         for each in releases:
             if each.outcome in _NEED_NO_MESSAGE:
                 self._uploads.pop(each.token, None)
