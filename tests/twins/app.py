@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import os
+import resource
 import signal
 import sys
 import time
@@ -240,7 +241,9 @@ def closes_descriptors(self):
 
 
 @twin()
-def leaks_descriptors(self, count):
+def leaks_descriptors(self, count, limit=None):
+    if limit:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
     return len([os.open(os.devnull, os.O_RDONLY) for _ in range(count)])
 
 

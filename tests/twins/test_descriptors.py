@@ -35,8 +35,9 @@ def test_a_task_that_closes_every_descriptor_keeps_its_result_and_harms_no_later
     assert "ended with no outcome" not in tight.cluster.worker("a").log
 
 
-def test_descriptors_that_labelled_tasks_leak_fail_no_later_task(tight):
-    calls = [tasks.leaks_descriptors.labelled.delay(16) for _ in range(2 * LIMIT // 16)]
+@pytest.mark.parametrize("lowered_to", [None, LIMIT // 2 - 8])
+def test_descriptors_that_labelled_tasks_leak_fail_no_later_task(tight, lowered_to):
+    calls = [tasks.leaks_descriptors.labelled.delay(16, lowered_to) for _ in range(2 * LIMIT // 16)]
 
     tight.until(lambda: all(call.ready() for call in calls))
 

@@ -14,9 +14,8 @@ class Recycling:
         self._setup = setup
         self._served = 0
         self._poll = system.native("select", "poll")
-        os.close(first_free := os.open(os.devnull, os.O_RDONLY))
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._halfway = (first_free + limit) // 2 if 0 < limit < 2**31 else None
+        self._first_free = os.open(os.devnull, os.O_RDONLY)
+        os.close(self._first_free)
 
     def is_due(self) -> bool:
         """Call once after each task."""
@@ -32,9 +31,10 @@ class Recycling:
 
     def _leaks(self) -> bool:
         """Whether tasks have used up half of the descriptors, which are given out lowest first."""
-        if self._halfway is None:
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        if not 0 < limit < 2**31:
             return False
         # Any other way to ask raises an error for one that is closed, which costs far more.
         poller = self._poll()
-        poller.register(self._halfway)
-        return bool(poller.poll(0) != [(self._halfway, select.POLLNVAL)])
+        poller.register(halfway := (self._first_free + limit) // 2)
+        return bool(poller.poll(0) != [(halfway, select.POLLNVAL)])
