@@ -8,7 +8,7 @@ from celery_allot.model.labels import THREAD_SLOTS
 from celery_allot.worker.host import system
 from celery_allot.worker.ipc import jobs
 from celery_allot.worker.ipc.setup import Setup
-from celery_allot.worker.ipc.shared import Closing, Notes, SharedState
+from celery_allot.worker.ipc.shared import Closing, Notes, SharedState, TimeLimits
 from celery_allot.worker.supervisor.beginnings import Beginnings
 from celery_allot.worker.supervisor.executor import Executor
 from celery_allot.worker.supervisor.leftovers import SMALL
@@ -50,8 +50,7 @@ class Attempts:
         """The slot whose token has `ended` goes on with this call, as `take_on` will hear."""
         process = self.releasing.get(ended)
         if isinstance(process, Process) and process.record:
-            told = self.notes.revoked_stamps, self.notes.time_limits.get(process.record.name)
-            job = jobs.Run(record, message, [], False, system.now(), *told)
+            job = jobs.Run(record, message, [], False, system.now(), *self._told(process.record))
             self._relay.send(process, token, job)
 
     def take_on(self, grants: list[Delivery], stops: Collection[int], claimed: float) -> None:
@@ -135,7 +134,7 @@ class Attempts:
 
     def _start(self, grant: Delivery, claimed: float, stopped: bool, alone: bool = False) -> None:
         record = grant.record
-        told = self.notes.revoked_stamps, self.notes.time_limits.get(record.name)
+        told = self._told(record)
         job = jobs.Run(grant.packed, grant.message, grant.peers, grant.doubt, claimed, *told)
         stopped |= self._state.closing == Closing.COLD or self.notices.precedes(record.token)
         executor: Executor | None = None
@@ -149,6 +148,10 @@ class Attempts:
             self._link.releases.append(
                 Release(uid=record.uid, token=record.token, outcome="unstarted")
             )
+
+    def _told(self, record: Task) -> tuple[dict[str, list[object]], TimeLimits | None]:
+        """What remote control has said that bears on a call of this task."""
+        return self.notes.revoked_stamps, self.notes.time_limits.get(record.name)
 
     def _note_running(self, executor: Executor, record: Task) -> None:
         self.running[record.token] = executor

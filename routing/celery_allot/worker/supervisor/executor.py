@@ -7,7 +7,7 @@ from typing import Any
 from celery_allot.ledger.schema.tasks import Task
 from celery_allot.worker.host import system
 from celery_allot.worker.ipc import jobs
-from celery_allot.worker.ipc.shared import ANY_ID, Stage, hash_id
+from celery_allot.worker.ipc.shared import Stage, hash_id
 
 
 @dataclass(eq=False, kw_only=True)
@@ -52,9 +52,9 @@ def clear(entry: Any) -> None:
 def assign(entry: Any, record: Task | None) -> None:
     """To an entry that is clear."""
     if record:
-        entry.token, entry.fenced, entry.id_hash = record.token, record.fence, hash_id(record.id)
-        entry.stage = Stage.SENT
+        assign_lease(entry, record.token, record.fence, hash_id(record.id))
 
 
-def assign_unread(entry: Any, token: int, is_fenced: bool) -> None:
-    entry.token, entry.fenced, entry.id_hash, entry.stage = token, is_fenced, ANY_ID, Stage.SENT
+def assign_lease(entry: Any, token: int, is_fenced: bool, id_hash: int) -> None:
+    entry.token, entry.fenced, entry.id_hash = token, is_fenced, id_hash
+    entry.stage = Stage.SENT

@@ -7,8 +7,8 @@ from typing import Any
 
 from celery_allot.ledger.schema.tasks import Task
 from celery_allot.worker.ipc import jobs
-from celery_allot.worker.ipc.shared import SharedState, hash_id
-from celery_allot.worker.supervisor.executor import assign_unread, clear
+from celery_allot.worker.ipc.shared import ANY_ID, SharedState, hash_id
+from celery_allot.worker.supervisor.executor import assign_lease, clear
 from celery_allot.worker.supervisor.pool import Pool
 from celery_allot.worker.supervisor.process import Process
 
@@ -33,7 +33,7 @@ class Relay:
         if not (is_calm and self._pool.may_go_on(process)):
             return
         clear(process.entry)
-        assign_unread(process.entry, token, process.record.fence)
+        assign_lease(process.entry, token, process.record.fence, ANY_ID)
         if self._pool.send(process, job):
             self.process, self._claimed = process, job.claimed
             # Linux tends to wake it on this core, and only a wait lets it have that first.
